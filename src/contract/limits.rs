@@ -1,0 +1,34 @@
+//! The sizes, counts and waits that users can meet. `docs/limits.md` lists them.
+
+use std::time::Duration;
+
+pub const SETTINGS_FILE_BYTES: u64 = 1 << 20;
+/// Kept of each output stream of a tool call: half from its start and half from its end.
+pub const CAPTURE_BYTES: usize = 256 << 10;
+pub const READ_BYTES: usize = 1 << 20;
+pub const WRITE_BYTES: usize = 16 << 20;
+/// The largest file that `read` will hash.
+pub const READ_FILE_BYTES: u64 = 1 << 30;
+pub const LISTED_PATHS: usize = 5_000;
+pub const DENIALS_PER_CALL: usize = 20;
+pub const MESSAGE_BYTES: usize = 24 << 20;
+
+pub const CLIENTS: usize = 2_048;
+pub const SESSIONS: usize = 128;
+pub const CALLS_PER_SESSION: usize = 512;
+pub const RUNNING_JOBS: usize = 32;
+pub const REMEMBERED_JOBS: usize = 64;
+pub const CONNECTIONS_PER_SESSION: usize = 1_024;
+pub const GUARDED_PATHS: usize = 10_000;
+pub const TREE_DEPTH: usize = 128;
+
+pub const DEFAULT_EXEC_TIMEOUT: Duration = Duration::from_secs(120);
+pub const DAEMON_START: Duration = Duration::from_secs(10);
+pub const DAEMON_IDLE: Duration = Duration::from_secs(300);
+/// For a step that involves no user work, such as a frame to a helper process.
+pub const INTERNAL_STEP: Duration = Duration::from_secs(20);
+/// For work on the workspace's files, such as a checkpoint or an undo.
+pub const FILE_WORK: Duration = Duration::from_secs(600);
+pub const FILE_LOCK: Duration = Duration::from_secs(1);
+/// For a proxy request to arrive, and again for its destination to answer.
+pub const CONNECT: Duration = Duration::from_secs(10);

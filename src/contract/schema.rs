@@ -1,0 +1,59 @@
+//! JSON Schema validation, with errors that name the key and suggest the right one.
+
+use super::text::shorten;
+use super::{Code, Result};
+use jsonschema::error::ValidationErrorKind;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::sync::OnceLock;
+
+/// A schema that ships in the binary. It is parsed and compiled only when first needed.
+pub struct Schema {
+    source: &'static str,
+    document: OnceLock<Value>,
+    validator: OnceLock<jsonschema::Validator>,
+}
+
+impl Schema {
+    pub const fn new(source: &'static str) -> Self {
+        Self { source, document: OnceLock::new(), validator: OnceLock::new() }
+    }
+
+    pub fn source(&self) -> &'static str {
+        self.source
+    }
+
+    pub fn document(&self) -> &Value {
+        self.document.get_or_init(|| serde_json::from_str(self.source).expect("a bundled schema is valid JSON"))
+    }
+
+    /// Checks `value` and converts it. `what` names the input in an error.
+    pub fn read<T: DeserializeOwned>(&self, value: &Value, what: &str) -> Result<T> {
+        let compile = || jsonschema::validator_for(self.document()).expect("a bundled schema compiles");
+        if let Err(error) = self.validator.get_or_init(compile).validate(value) {
+            let place = error.instance_path().to_string().trim_start_matches('/').replace('/', ".");
+            let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
+                let subject = if place.is_empty() { "the value".into() } else { format!("`{place}`") };
+                // The value itself may be a secret or a whole file, so the message names only its place.
+                return Err(Code::SchemaInvalid.with(format_args!("{what}: {}", error.masked_with(subject))));
+            };
+            let key = shorten(unexpected.first().map_or("", String::as_str), 80);
+            let dot = if place.is_empty() { "" } else { "." };
+            let unknown = Code::SchemaInvalid.with(format_args!("{what}: unknown key `{place}{dot}{key}`"));
+            let siblings = error.schema_path().to_string().replace("/additionalProperties", "/properties");
+            let known = self.document().pointer(&siblings).and_then(Value::as_object).into_iter().flatten();
+            return Err(unknown.fix(suggest(&key, known.map(|(name, _)| name.as_str()).collect())));
+        }
+        T::deserialize(value).map_err(|error| Code::SchemaInvalid.with(format_args!("{what}: {error}")))
+    }
+}
+
+/// The name nearest to a misspelt one, or else all of them.
+pub fn suggest(given: &str, known: Vec<&str>) -> String {
+    let likeness = |name: &&str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of: {}", known.join(", ")),
+        None => "leave it out".into(),
+    }
+}

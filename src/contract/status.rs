@@ -1,0 +1,87 @@
+//! The status object.
+
+use super::Error;
+use super::state::{Backend, Mode, State};
+use super::text::printable;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub state: State,
+    pub label: String,
+    pub mode: Mode,
+    pub backend: Backend,
+    pub workspace: PathBuf,
+    pub session_id: Option<String>,
+    pub since: Option<String>,
+    pub reason: Option<String>,
+    pub daemon_pid: Option<u32>,
+    pub protections: Vec<Protection>,
+    /// The host's process id of the sandbox's first process.
+    pub runner_pid: Option<i32>,
+    pub ports: Vec<PublishedPort>,
+    pub warnings: Vec<String>,
+    /// What put the realm in `error` or `degraded`.
+    pub cause: Option<Error>,
+}
+
+impl Status {
+    /// A workspace with no sandbox.
+    pub fn inactive(workspace: PathBuf, state: State, mode: Mode, backend: Backend, reason: String) -> Self {
+        Self {
+            state,
+            label: state.label().into(),
+            mode,
+            backend,
+            workspace,
+            session_id: None,
+            since: None,
+            reason: Some(reason),
+            daemon_pid: None,
+            protections: Vec::new(),
+            runner_pid: None,
+            ports: Vec::new(),
+            warnings: Vec::new(),
+            cause: None,
+        }
+    }
+
+    /// The label, then the reason.
+    pub fn line(&self) -> String {
+        self.reason.as_ref().map_or(self.label.clone(), |reason| format!("{}: {}", self.label, printable(reason)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    Enforced,
+    Unavailable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Protection {
+    pub name: String,
+    pub status: Enforcement,
+    /// How it was read back, or why the host cannot give it.
+    pub why: String,
+}
+
+impl Protection {
+    pub fn enforced(name: &str, why: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Enforcement::Enforced, why: why.into() }
+    }
+
+    pub fn unavailable(name: &str, why: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Enforcement::Unavailable, why: why.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublishedPort {
+    pub port: u16,
+    pub host_port: u16,
+}

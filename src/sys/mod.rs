@@ -1,0 +1,38 @@
+//! Safe wrappers over system calls. The only `unsafe` in Realm is here.
+
+pub mod channel;
+pub mod dir;
+pub mod mount;
+pub mod net;
+pub mod process;
+pub mod seccomp;
+pub mod signal;
+pub mod spawn;
+pub mod subprocess;
+pub mod wait;
+
+use std::io;
+
+/// Turns a C-style return value into a `Result`.
+fn check<T: Copy + PartialEq + From<i8>>(value: T) -> io::Result<T> {
+    if value == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(value) }
+}
+
+/// Fills an array from the kernel's random source.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+/// Drops the outcome of a step whose failure changes nothing for the caller. `_why` says why that is so.
+pub fn best_effort<T, E>(_outcome: Result<T, E>, _why: &'static str) {}
+
+/// Returns freed heap memory to the kernel after a burst of work, such as a walk of a large tree.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes no pointers and may be called from any thread.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

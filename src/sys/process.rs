@@ -1,0 +1,90 @@
+//! Forking, namespaces, privileges and inherited descriptors.
+
+use super::check;
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+/// Runs `child` in a copy of this process, in the new namespaces given, and exits there with its result.
+///
+/// A copy made while other threads hold locks could not allocate safely, so a process with threads is refused.
+pub fn fork(namespaces: UnshareFlags, child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // The kernel counts a process's threads in the links of this folder, beside `.` and `..`.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+        return Err(io::Error::other("cannot fork a process that has threads"));
+    }
+    let flags = libc::c_ulong::from(namespaces.bits()) | libc::SIGCHLD as libc::c_ulong;
+    // SAFETY: with no new stack and no shared memory this is `fork`, and there is only one thread.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    match Pid::from_raw(pid as i32) {
+        Some(pid) => Ok(pid),
+        // SAFETY: `_exit` takes no pointers. It skips destructors, which belong to the parent.
+        None => unsafe { libc::_exit(child()) },
+    }
+}
+
+/// Gives this process its own copy of the mount table.
+pub fn unshare_mounts() -> io::Result<()> {
+    // SAFETY: a new mount namespace leaves the descriptor table, which is what could be unsound to split, alone.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
+}
+
+/// The user namespace that owns `namespace`.
+pub fn owning_user_namespace(namespace: impl AsFd) -> io::Result<OwnedFd> {
+    const NS_GET_USERNS: u32 = 0xb701;
+    // SAFETY: this request takes no argument and returns a new descriptor, which nothing else owns.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::ioctl(namespace.as_fd().as_raw_fd(), NS_GET_USERNS as _))?)) }
+}
+
+pub fn wait_for(pid: Pid) -> io::Result<WaitStatus> {
+    let reaped = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::empty()))?;
+    reaped.map(|(_, status)| status).ok_or_else(|| io::Error::other("no status"))
+}
+
+/// Closes every descriptor above standard error. Call it first thing in a role, before any file is open.
+pub fn close_inherited() {
+    // SAFETY: the caller has opened nothing yet, so no Rust value owns a descriptor in this range.
+    unsafe { libc::syscall(libc::SYS_close_range, 3 as RawFd, u32::MAX, 0) };
+}
+
+/// Takes the socket that a role is given as standard input, leaving `/dev/null` in its place.
+pub fn take_stdin() -> io::Result<OwnedFd> {
+    let socket = rustix::io::fcntl_dupfd_cloexec(io::stdin(), 3)?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    Ok(socket)
+}
+
+/// Gives up every capability for good: executing a program as user 0 brings none back.
+pub fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..64 {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            outcome => outcome?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    Ok(rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
+/// Lets this process open as many descriptors as its hard limit allows.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+/// The hard `RLIMIT_LOCKS` of another process, which `spawn` uses as a tag.
+pub fn tag_of(pid: Pid) -> io::Result<u64> {
+    let mut limit = [0u64; 2];
+    let pid = pid.as_raw_nonzero().get();
+    // SAFETY: no new limit is passed, and `limit` has the layout of the `rlimit64` that is written.
+    check(unsafe { libc::syscall(libc::SYS_prlimit64, pid, libc::RLIMIT_LOCKS, 0usize, limit.as_mut_ptr()) })?;
+    Ok(limit[1])
+}
+
+/// The newest Landlock ABI of this kernel, or `None` without Landlock.
+pub fn landlock_abi() -> Option<u32> {
+    const ASK_VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory and only returns a number.
+    u32::try_from(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }).ok()
+}

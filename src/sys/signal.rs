@@ -1,0 +1,62 @@
+//! Signals read from a descriptor, so that no handler ever runs.
+
+use super::check;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub struct Signals(OwnedFd);
+
+fn set_of(signals: &[i32]) -> libc::sigset_t {
+    // SAFETY: all zeroes is the empty set, and `sigaddset` only sets a bit in it.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        for &signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+impl Signals {
+    /// Blocks `signals` in this thread, and in threads that it starts later, and queues them here instead.
+    pub fn catch(signals: &[i32]) -> io::Result<Self> {
+        let set = set_of(signals);
+        // SAFETY: `set` outlives both calls, and `signalfd` returns a descriptor that nothing else owns.
+        unsafe {
+            check(libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut()))?;
+            Ok(Self(OwnedFd::from_raw_fd(check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?)))
+        }
+    }
+
+    /// The next waiting signal.
+    pub fn take(&self) -> Option<i32> {
+        let mut info = [0u8; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut info).ok()?;
+        info.first_chunk().map(|number| i32::from_ne_bytes(*number))
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Whether the parent process asked for `signal` to be ignored, as `nohup` does.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action, `sigaction` only fills in `current`, for which all zeroes is valid.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Undoes every ignored and blocked signal that this process inherited, except that SIGPIPE stays ignored.
+pub fn reset_inherited() {
+    for signal in (1..=64).filter(|&signal| signal != libc::SIGPIPE) {
+        // SAFETY: restoring the default action installs no code. It fails harmlessly for SIGKILL and SIGSTOP.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    // SAFETY: the set outlives the call.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &set_of(&[]), std::ptr::null_mut()) };
+}

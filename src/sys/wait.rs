@@ -1,0 +1,41 @@
+//! Blocking waits on descriptors, each with a deadline.
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+/// Waits until one of `fds` is ready. Returns false at the deadline; `None` waits for as long as it takes.
+pub fn any(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<bool> {
+    loop {
+        let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        match poll(fds, left.as_ref()) {
+            Ok(ready) => return Ok(ready > 0),
+            Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Waits until `fd` is ready for `flags`, or fails with `TimedOut`.
+pub fn ready(fd: impl AsFd, flags: PollFlags, deadline: Option<Instant>) -> io::Result<()> {
+    if any(&mut [PollFd::new(&fd, flags)], deadline)? { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
+}
+
+/// Whether a read of `fd` would return at once.
+pub fn is_readable(fd: impl AsFd) -> bool {
+    ready(fd, PollFlags::IN, Some(Instant::now())).is_ok()
+}
+
+/// Writes all of `bytes`, waiting whenever a non-blocking `fd` is full.
+pub fn write_all(fd: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(&fd, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(rustix::io::Errno::AGAIN) => ready(&fd, PollFlags::OUT, None)?,
+            Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
