@@ -1,0 +1,61 @@
+//! Following symlinks on the host without following any that an agent could have made.
+
+use std::path::{Component, Path, PathBuf};
+
+const MAX_LINKS: usize = 40;
+
+/// A real path, and the symlinks that led to it.
+pub struct Resolved {
+    pub path: PathBuf,
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+/// Resolves an absolute path whose tail need not exist. It is `None` when the way leads through a symlink inside one
+/// of `untrusted`, or through too many.
+pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
+    let mut resolved = Resolved { path: "/".into(), links: Vec::new() };
+    follow(&mut resolved, path, untrusted)?;
+    Some(resolved)
+}
+
+/// The real path, through any symlink.
+pub fn real(path: &Path) -> PathBuf {
+    resolve(path, &[]).map_or_else(|| path.into(), |resolved| resolved.path)
+}
+
+fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option<()> {
+    for component in rest.components() {
+        match component {
+            Component::RootDir => resolved.path = "/".into(),
+            Component::ParentDir => drop(resolved.path.pop()),
+            Component::Normal(name) => {
+                resolved.path.push(name);
+                let Ok(target) = resolved.path.read_link() else { continue };
+                if resolved.links.len() == MAX_LINKS || is_inside_any(&resolved.path, untrusted) {
+                    return None;
+                }
+                resolved.links.push((resolved.path.clone(), target.clone()));
+                resolved.path.pop();
+                follow(resolved, &target, untrusted)?;
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+    }
+    Some(())
+}
+
+pub fn is_inside_any(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// Removes `.` and `..` without looking at the disk.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, component| {
+        match component {
+            Component::ParentDir => drop(tidy.pop()),
+            Component::CurDir => {}
+            other => tidy.push(other),
+        }
+        tidy
+    })
+}
