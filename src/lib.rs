@@ -8,5 +8,7 @@ compile_error!("Realm runs only on Linux. On Windows use WSL2; on macOS use a Li
 #[forbid(unsafe_code)]
 pub mod contract;
 #[forbid(unsafe_code)]
+pub mod files;
+#[forbid(unsafe_code)]
 pub mod policy;
 pub mod sys;

@@ -1,0 +1,197 @@
+//! Knowing what has changed in a tree at a cost that follows the change: inotify names the paths, and only those are
+//! looked at again.
+
+use crate::contract::limits::TREE_DEPTH;
+use crate::sys::dir::{self, Dir, unrooted};
+use rustix::fs::FileType;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Past this many changed paths, walking the whole tree is cheaper than remembering them.
+const MAX_CHANGED: usize = 200_000;
+/// Leaves room below PATH_MAX for one more name.
+const MAX_FOLDER_PATH: usize = 3_800;
+
+/// Changed paths, relative to the tree. `true` marks one where everything below may have changed too.
+pub type Scopes = BTreeMap<PathBuf, bool>;
+
+pub struct Found {
+    pub path: PathBuf,
+    pub kind: FileType,
+    pub inode: u64,
+    /// An event named this very path.
+    pub named: bool,
+}
+
+/// What now exists in the parts of a tree that may have changed. A folder comes before its contents.
+#[derive(Default)]
+pub struct Survey {
+    pub scopes: Scopes,
+    pub found: Vec<Found>,
+    /// Folders that could not be entered, or lie too deep.
+    pub unscannable: Vec<PathBuf>,
+}
+
+/// Whether `path` is in one of `scopes`.
+pub fn covers(scopes: &Scopes, path: &Path) -> bool {
+    scopes.contains_key(path) || path.ancestors().skip(1).any(|parent| scopes.get(parent) == Some(&true))
+}
+
+pub struct Tree {
+    pub path: PathBuf,
+    pub root: Dir,
+    /// Relative paths that are never looked at.
+    skipped: Vec<PathBuf>,
+    /// `None` once the kernel has refused a watch. Every survey then walks the whole tree.
+    inotify: Option<Arc<OwnedFd>>,
+    watched: HashMap<i32, PathBuf>,
+    unscannable: HashSet<PathBuf>,
+    changed: Scopes,
+}
+
+impl Tree {
+    pub fn open(path: &Path, skipped: &[PathBuf]) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            root: Dir::open(Path::new("/"))?.dir(unrooted(path))?,
+            skipped: skipped.iter().filter_map(|skipped| Some(skipped.strip_prefix(path).ok()?.into())).collect(),
+            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Arc::new),
+            watched: HashMap::new(),
+            unscannable: HashSet::new(),
+            changed: everything(),
+        })
+    }
+
+    /// Readable whenever something has changed.
+    pub fn alarm(&self) -> Option<Arc<OwnedFd>> {
+        self.inotify.clone()
+    }
+
+    pub fn is_skipped(&self, path: &Path) -> bool {
+        self.skipped.iter().any(|skipped| path.starts_with(skipped))
+    }
+
+    pub fn suspect_everything(&mut self) {
+        self.changed = everything();
+    }
+
+    /// Takes the waiting events and returns the paths in them. They also stay in line for the next `survey`.
+    pub fn absorb(&mut self) -> Scopes {
+        let Some(inotify) = &self.inotify else {
+            self.suspect_everything();
+            return everything();
+        };
+        let mut fresh = Scopes::new();
+        let mut buffer = Vec::with_capacity(64 << 10);
+        let mut events = inotify::Reader::new(inotify, buffer.spare_capacity_mut());
+        // The bound keeps a process that never stops writing from holding this loop.
+        for _ in 0..MAX_CHANGED {
+            let Ok(event) = events.next() else { break };
+            let flags = event.events();
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                fresh.extend(everything());
+            } else if flags.contains(ReadFlags::IGNORED) {
+                self.watched.remove(&event.wd());
+            } else if let Some(folder) = self.watched.get(&event.wd()) {
+                let path =
+                    event.file_name().map_or(folder.clone(), |name| folder.join(OsStr::from_bytes(name.to_bytes())));
+                let moves = ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO;
+                let deep = flags.intersects(moves) || self.unscannable.contains(&path);
+                *fresh.entry(path).or_default() |= deep;
+            }
+        }
+        if !events.is_buffer_empty() {
+            fresh.extend(everything());
+        }
+        fresh.iter().for_each(|(path, deep)| *self.changed.entry(path.clone()).or_default() |= deep);
+        if self.changed.len() > MAX_CHANGED {
+            self.suspect_everything();
+        }
+        fresh
+    }
+
+    /// Looks at everything that has changed since the last survey.
+    pub fn survey(&mut self) -> Survey {
+        self.absorb();
+        let scopes = std::mem::take(&mut self.changed);
+        self.look_at(scopes)
+    }
+
+    pub fn look_at(&mut self, scopes: Scopes) -> Survey {
+        let mut survey = Survey::default();
+        self.unscannable.retain(|path| !covers(&scopes, path));
+        let mut walked: Option<&Path> = None;
+        for (path, &deep) in &scopes {
+            if walked.is_some_and(|walked| path.starts_with(walked)) || self.is_skipped(path) {
+                continue;
+            }
+            walked = deep.then_some(path);
+            let stat = match self.root.stat(path) {
+                Ok(stat) => stat,
+                Err(error) => {
+                    survey.unscannable.extend(is_refusal(&error).then(|| path.parent().unwrap_or(path).to_owned()));
+                    continue;
+                }
+            };
+            let kind = dir::kind(&stat);
+            if !path.as_os_str().is_empty() {
+                survey.found.push(Found { path: path.clone(), kind, inode: stat.st_ino, named: true });
+            }
+            if deep && kind == FileType::Directory {
+                self.walk(self.root.dir(path), path, &mut survey);
+            }
+        }
+        self.unscannable.extend(survey.unscannable.iter().cloned());
+        Survey { scopes, ..survey }
+    }
+
+    fn walk(&mut self, folder: io::Result<Dir>, path: &Path, survey: &mut Survey) {
+        let is_too_deep =
+            path.as_os_str().len() + self.path.as_os_str().len() > MAX_FOLDER_PATH || path.iter().count() > TREE_DEPTH;
+        // The watch goes on before the folder is read, so that nothing can appear between the two.
+        let listed = folder.and_then(|folder| {
+            self.watch(&folder, path);
+            Ok((folder.entries()?, folder))
+        });
+        let (entries, folder) = match listed {
+            Ok(listed) if !is_too_deep => listed,
+            Err(error) if !is_refusal(&error) => return,
+            _ => return survey.unscannable.push(path.into()),
+        };
+        for (name, kind, inode) in entries {
+            let path = path.join(&name);
+            if kind != FileType::Directory {
+                survey.found.push(Found { path, kind, inode, named: false });
+            } else if !self.is_skipped(&path) {
+                survey.found.push(Found { path: path.clone(), kind, inode, named: false });
+                self.walk(folder.dir(name.as_ref()), &path, survey);
+            }
+        }
+    }
+
+    fn watch(&mut self, folder: &Dir, path: &Path) {
+        let Some(inotify) = &self.inotify else { return };
+        let events =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+        match inotify::add_watch(inotify, folder.proc_path(), events | WatchFlags::ATTRIB | WatchFlags::EXCL_UNLINK) {
+            Ok(watch) => drop(self.watched.insert(watch, path.into())),
+            Err(rustix::io::Errno::ACCESS) => {}
+            Err(_) => (self.inotify, self.watched) = Default::default(),
+        }
+    }
+}
+
+fn everything() -> Scopes {
+    Scopes::from([(PathBuf::new(), true)])
+}
+
+/// Anything but a path that has gone or become something else.
+fn is_refusal(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
+}
