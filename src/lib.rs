@@ -11,4 +11,8 @@ pub mod contract;
 pub mod files;
 #[forbid(unsafe_code)]
 pub mod policy;
+#[forbid(unsafe_code)]
+pub mod runner;
+#[forbid(unsafe_code)]
+pub mod sandbox;
 pub mod sys;

@@ -1,0 +1,64 @@
+//! The environment of a command.
+
+use super::toolchains;
+use crate::contract::control::Env;
+use crate::contract::text::OsText;
+use crate::policy::EnvPolicy;
+use crate::policy::builtin::has_user_info;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
+
+/// The caller's variables that say how to run, and never who is running.
+const PASSED: &[&[&str]] = &[
+    &["PATH", "SHELL", "USER", "LOGNAME", "CI", "TZ", "LANG", "LANGUAGE"],
+    &["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"],
+    &["TERM", "COLORTERM", "TERM_PROGRAM", "COLUMNS", "LINES", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"],
+    &["EDITOR", "VISUAL", "PAGER", "LESS", "GIT_EDITOR", "GIT_PAGER"],
+    &["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"],
+    &["VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED", "PYTHONPATH"],
+    &["RUSTUP_TOOLCHAIN", "RUSTUP_AUTO_INSTALL", "RUSTFLAGS", "RUST_BACKTRACE", "RUST_LOG", "CARGO_TERM_COLOR"],
+    &["NODE_ENV", "NVM_BIN", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "PKG_CONFIG_PATH"],
+    &toolchains::CERTIFICATE_VARIABLES,
+];
+
+/// The shell that runs a script. Models write for bash.
+pub fn script_shell() -> &'static str {
+    if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" }
+}
+
+pub type Variables = BTreeMap<OsText, OsText>;
+
+/// A session's variables for one command: the caller's harmless ones, then Realm's, then the policy's.
+pub fn for_session(caller: &Env, policy: &EnvPolicy, home: &Path, proxy_port: u16) -> Variables {
+    let is_harmless =
+        |name: &str| PASSED.iter().any(|group| group.contains(&name)) || toolchains::locates_toolchain(name);
+    let mut variables = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
+    variables.extend(
+        caller.0.iter().filter(|(name, value)| is_harmless(&name.lossy()) && !has_user_info(&value.lossy())).cloned(),
+    );
+    variables.extend(caller.0.iter().filter(|(name, _)| policy.pass.iter().any(|passed| name.0 == **passed)).cloned());
+    variables.insert("HOME".into(), home.into());
+    add_realm(&mut variables, proxy_port);
+    variables.extend(policy.set.iter().map(|(name, value)| (name.into(), value.into())));
+    variables
+}
+
+/// Marks the realm and points proxy variables at it, replacing any that would carry the upstream's credentials in.
+pub fn add_realm(variables: &mut Variables, proxy_port: u16) {
+    variables.retain(|name, _| !name.lossy().to_ascii_lowercase().ends_with("_proxy"));
+    let proxy = |scheme| format!("{scheme}://127.0.0.1:{proxy_port}");
+    // Some HTTP libraries fail outright on a SOCKS address in ALL_PROXY, so that has a variable of its own.
+    for (name, value) in [
+        ("HTTP_PROXY", proxy("http")),
+        ("HTTPS_PROXY", proxy("http")),
+        ("ALL_PROXY", proxy("http")),
+        ("SOCKS_PROXY", proxy("socks5h")),
+        ("NO_PROXY", NOT_PROXIED.into()),
+    ] {
+        variables.extend([name.to_owned(), name.to_lowercase()].map(|name| (name.into(), (&value).into())));
+    }
+    variables.insert("REALM".into(), "active".into());
+}

@@ -1,0 +1,180 @@
+//! The keeper: one small process for each sandbox, outside it. It starts the backend, changes the sandbox's mounts on
+//! request, and cleans up when either the sandbox or whoever asked for it has gone.
+
+use super::placeholder::Held;
+use super::plan::{Mount, Plan, Wall};
+use super::{bwrap, guards, mounts, native};
+use crate::contract::error::Context;
+use crate::contract::guard::Guard;
+use crate::contract::limits::INTERNAL_STEP;
+use crate::contract::runner::Hello;
+use crate::contract::{Code, Result};
+use crate::sys::channel::Channel;
+use crate::sys::dir::Dir;
+use crate::sys::{self, best_effort, wait};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Instant;
+
+const FAILED: Code = Code::SandboxStartFailed;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Builder {
+    Native,
+    Bwrap(PathBuf),
+}
+
+/// The first frame. Both ends of the runner's channel come with it, the runner's first.
+/// The answer is `Result<i32, Error>`: the runner's process id, with its network channel.
+#[derive(Serialize, Deserialize)]
+pub struct Build {
+    pub builder: Builder,
+    pub plan: Plan,
+}
+
+/// Every later frame. The answer is `Result<(), Error>`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Amendment {
+    pub mounts: Vec<Mount>,
+    pub guards: Vec<Guard>,
+}
+
+pub fn run() -> Result<()> {
+    sys::process::close_inherited();
+    let owner = Channel::new(sys::process::take_stdin().doing("take the channel")?);
+    keep(owner)
+}
+
+fn keep(mut owner: Channel) -> Result<()> {
+    sys::signal::reset_inherited();
+    best_effort(rustix::thread::set_name(c"realm"), "the name is only for `ps`");
+    // A signal to the owner's process group must not stop the clean-up.
+    best_effort(rustix::process::setsid(), "it fails only for a process that already leads a group");
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let deadline = || Instant::now() + INTERNAL_STEP;
+    let (order, fds) = owner.receive_by::<Build>(Some(deadline())).doing("read the plan")?;
+    let cgroup = order.plan.cgroup.as_ref().map(|cgroup| cgroup.path.clone());
+    let mut kept = Kept { child: None, runner: None, cgroup, placeholders: Held::default() };
+    let (inside, network) = match build(order, fds, &mut kept) {
+        Ok(built) => built,
+        Err(error) => return owner.send_by(&Result::<i32>::Err(error), vec![], deadline()).doing("report a failure"),
+    };
+    owner.send_by(&Result::Ok(inside.pid.as_raw_pid()), network, deadline()).doing("report the sandbox")?;
+    sys::release_free_memory();
+    while let Some(runner) = &kept.runner {
+        let mut fds = [PollFd::new(&owner, PollFlags::IN), PollFd::new(runner, PollFlags::IN)];
+        wait::any(&mut fds, None).doing("wait")?;
+        if !fds[1].revents().is_empty() {
+            break;
+        }
+        let Ok((amendment, _)) = owner.receive_by::<Amendment>(Some(deadline())) else { break };
+        owner.send_by(&inside.amend(&amendment, None), vec![], deadline()).doing("report an amendment")?;
+    }
+    Ok(())
+}
+
+/// What must be undone, however the keeper ends.
+struct Kept {
+    child: Option<Pid>,
+    runner: Option<OwnedFd>,
+    cgroup: Option<PathBuf>,
+    placeholders: Held,
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        // Killing the first process of a PID namespace kills the rest, and it is not reaped until they have gone.
+        let killed = match (&self.runner, self.child) {
+            (Some(runner), _) => rustix::process::pidfd_send_signal(runner, Signal::KILL),
+            (None, child) => child.map_or(Ok(()), |child| rustix::process::kill_process(child, Signal::KILL)),
+        };
+        best_effort(killed, "it may have ended already");
+        best_effort(self.child.map(sys::process::wait_for).transpose(), "there is nobody left to tell");
+        best_effort(self.cgroup.as_ref().map(std::fs::remove_dir).transpose(), "it may never have been made");
+    }
+}
+
+fn build(Build { builder, plan }: Build, fds: Vec<OwnedFd>, kept: &mut Kept) -> Result<(Inside, Vec<OwnedFd>)> {
+    let [theirs, ours] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| FAILED.with("the runner's channel is missing"))?;
+    for path in &plan.placeholders {
+        kept.placeholders.hold(path).or_code(FAILED, format_args!("reserve {}", path.display()))?;
+    }
+    kept.child = Some(match &builder {
+        Builder::Native => native::start(&plan, theirs)?,
+        Builder::Bwrap(program) => bwrap::start(program, &plan, theirs)?,
+    });
+    let (hello, network) =
+        Channel::new(ours).receive_by::<Hello>(Some(Instant::now() + INTERNAL_STEP)).map_err(|_| match builder {
+            Builder::Native => FAILED.with("the runner did not start"),
+            Builder::Bwrap(_) => Code::NamespacesUnavailable.with("bubblewrap could not start the runner"),
+        })?;
+    hello?;
+    // The runner made this socket, so the kernel can say which process it is, however deep the backend put it.
+    let pid =
+        rustix::net::sockopt::socket_peercred(network.first().ok_or(FAILED)?).or_code(FAILED, "find the runner")?.pid;
+    kept.runner = Some(rustix::process::pidfd_open(pid, PidfdFlags::empty()).or_code(FAILED, "hold the runner")?);
+    let inside = Inside::open(pid).or_code(FAILED, "open the sandbox's namespaces")?;
+    if let Some(cgroup) = &plan.cgroup {
+        cgroup.enter(pid).or_code(FAILED, format_args!("set limits in {}", cgroup.path.display()))?;
+    }
+    if let Builder::Bwrap(_) = builder {
+        let network = plan.walls.contains(&Wall::Network).then(|| File::open(format!("/proc/{pid}/ns/net")));
+        let rest =
+            Amendment { mounts: plan.mounts.into_iter().filter(|mount| !mount.early).collect(), guards: plan.guards };
+        inside.amend(&rest, network.transpose().or_code(FAILED, "open the network namespace")?)?;
+    }
+    Ok((inside, network))
+}
+
+/// The way into a running sandbox. Its owner has every capability over it from outside, though nothing inside has any.
+struct Inside {
+    pid: Pid,
+    user: OwnedFd,
+    mounts: File,
+}
+
+impl Inside {
+    fn open(pid: Pid) -> std::io::Result<Self> {
+        let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
+        Ok(Self { pid, user: sys::process::owning_user_namespace(&mounts)?, mounts })
+    }
+
+    /// Works in a child, since there is no way back out of a user namespace. The child never joins the PID namespace,
+    /// so no command can see it. A `network` namespace that is given is set up too.
+    fn amend(&self, amendment: &Amendment, network: Option<File>) -> Result<()> {
+        let (mut report, theirs) = Channel::pair().doing("make a channel")?;
+        let work = || {
+            let enter = |namespace: &dyn AsFd| {
+                move_into_link_name_space(namespace.as_fd(), None).or_code(FAILED, "enter the sandbox")
+            };
+            enter(&self.user)?;
+            if let Some(network) = &network {
+                enter(network)?;
+                native::set_up_network().or_code(FAILED, "set up the loopback interface")?;
+            }
+            if !amendment.mounts.is_empty() {
+                // A source can be bound only from a mount table that this user namespace owns.
+                sys::process::unshare_mounts().or_code(FAILED, "copy the host's mounts")?;
+            }
+            let prepared = mounts::prepare(&amendment.mounts)?;
+            enter(&self.mounts)?;
+            let root = Dir::open("/".as_ref()).or_code(FAILED, "open the sandbox's root")?;
+            mounts::attach(&root, prepared)?;
+            guards::place(&root, &amendment.guards)
+        };
+        let child =
+            sys::process::fork(UnshareFlags::empty(), || Channel::new(theirs).send(&work(), vec![]).is_err().into());
+        let child = child.or_code(FAILED, "start a helper")?;
+        let outcome = report.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
+        if outcome.is_err() {
+            best_effort(rustix::process::kill_process(child, Signal::KILL), "it may have ended already");
+        }
+        sys::process::wait_for(child).or_code(FAILED, "wait for a helper")?;
+        outcome.or_code(FAILED, "change the sandbox's mounts")?.0
+    }
+}

@@ -1,0 +1,139 @@
+//! From a `Plan` to a verified sandbox, and the handle that ends it.
+
+use super::keeper::{Amendment, Build, Builder};
+use super::plan::{CANARY, Plan};
+use super::{host, verify};
+use crate::contract::control::Env;
+use crate::contract::error::Context;
+use crate::contract::limits::INTERNAL_STEP;
+use crate::contract::runner::{MAX_RUNNER_FRAME, Probes, Setup};
+use crate::contract::state::Backend;
+use crate::contract::status::Protection;
+use crate::contract::{Code, Result};
+use crate::files::git::trusted_program;
+use crate::sys::channel::Channel;
+use crate::sys::{best_effort, wait};
+use rustix::event::PollFlags;
+use rustix::process::{Pid, PidfdFlags};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+const FAILED: Code = Code::SandboxStartFailed;
+
+/// The keeper of a sandbox. Dropping it ends the sandbox, and returns once every process in it has gone.
+pub struct Keeper {
+    channel: Channel,
+    process: Child,
+}
+
+impl Keeper {
+    /// Returns once the mounts and guards are in place.
+    pub fn amend(&mut self, amendment: &Amendment) -> Result<()> {
+        if amendment.mounts.is_empty() && amendment.guards.is_empty() {
+            return Ok(());
+        }
+        let deadline = Instant::now() + 2 * INTERNAL_STEP;
+        self.channel.send_by(amendment, vec![], deadline).or_code(Code::SandboxLost, "reach the keeper")?;
+        self.channel.receive_by(Some(deadline)).or_code(Code::SandboxLost, "hear from the keeper")?.0
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the keeper may have gone");
+        let exit = rustix::process::pidfd_open(Pid::from_child(&self.process), PidfdFlags::empty());
+        if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + INTERNAL_STEP)).is_ok()) {
+            best_effort(self.process.kill(), "it may have ended after all");
+        }
+        best_effort(self.process.wait(), "there is nothing more to do about it");
+    }
+}
+
+/// A sandbox that is running, and that nothing can be run in until it is verified.
+pub struct Unverified(Sandbox);
+
+pub struct Sandbox {
+    pub runner: Channel,
+    pub network: Channel,
+    pub keeper: Keeper,
+    pub pid: Pid,
+    pub backend: Backend,
+    pub probes: Probes,
+    pub protections: Vec<Protection>,
+    pub warnings: Vec<String>,
+}
+
+impl Unverified {
+    /// Builds `plan`. `executable` is Realm's own, and `backend` is never swapped unless it is `auto`.
+    pub fn start(plan: &Plan, backend: Backend, executable: &Path, env: &Env, untrusted: &[PathBuf]) -> Result<Self> {
+        let bwrap = || {
+            let missing =
+                || Code::BwrapMissing.with("there is no `bwrap` on PATH").fix("install the bubblewrap package");
+            Self::build(plan, Builder::Bwrap(trusted_program("bwrap", env, untrusted).ok_or_else(missing)?), executable)
+        };
+        let outcome = match backend {
+            Backend::Bwrap => bwrap(),
+            Backend::Native => Self::build(plan, Builder::Native, executable),
+            Backend::Auto => Self::build(plan, Builder::Native, executable).or_else(|refusal| {
+                let fallback = (refusal.code == Code::NamespacesUnavailable).then(bwrap).and_then(Result::ok);
+                let mut sandbox = fallback.ok_or(refusal)?;
+                sandbox
+                    .0
+                    .warnings
+                    .push("this host lets only bubblewrap create namespaces, so the backend is bwrap".into());
+                Ok(sandbox)
+            }),
+            other => Err(Code::UnsupportedSetting.with(format_args!("backend {other}"))),
+        };
+        outcome.map_err(host::diagnose)
+    }
+
+    fn build(plan: &Plan, builder: Builder, executable: &Path) -> Result<Self> {
+        let deadline = Instant::now() + 3 * INTERNAL_STEP;
+        let backend = if matches!(builder, Builder::Native) { Backend::Native } else { Backend::Bwrap };
+        let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
+        let mut command = Command::new(executable);
+        command.arg0("realm").arg("keeper").env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null());
+        let mut keeper = Keeper { channel, process: command.spawn().or_code(FAILED, "start the keeper")? };
+        drop(command);
+
+        let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
+        let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
+        let order = Build { builder, plan: plan.clone() };
+        keeper.channel.send_by(&order, vec![theirs, ours], deadline).or_code(FAILED, "send the plan")?;
+        let (pid, mut network) =
+            keeper.channel.receive_by::<Result<i32>>(Some(deadline)).or_code(FAILED, "hear from the keeper")?;
+        let (pid, network) = Pid::from_raw(pid?).zip(network.pop()).ok_or(FAILED)?;
+
+        let mut runner = runner.accepting_at_most(MAX_RUNNER_FRAME);
+        let setup = Setup {
+            restrictions: plan.restrictions.clone(),
+            writable: plan.writable(),
+            host_sockets: plan.host_sockets.clone(),
+            canary: CANARY.into(),
+            limits: plan.process_limits,
+        };
+        runner.send_by(&setup, vec![], deadline).or_code(FAILED, "set up the runner")?;
+        let probes = runner.receive_by::<Result<Probes>>(Some(deadline)).or_code(FAILED, "hear from the runner")?.0?;
+        let network = Channel::new(network).accepting_at_most(MAX_RUNNER_FRAME);
+        Ok(Self(Sandbox {
+            runner,
+            network,
+            keeper,
+            pid,
+            backend,
+            probes,
+            protections: Vec::new(),
+            warnings: Vec::new(),
+        }))
+    }
+
+    /// Reads each protection of `plan` back from the running sandbox, which is destroyed if one is missing.
+    pub fn verify(self, plan: &Plan) -> Result<Sandbox> {
+        let protections = verify::verify(self.0.pid, &self.0.probes, plan)?;
+        Ok(Sandbox { protections, ..self.0 })
+    }
+}

@@ -1,0 +1,19 @@
+//! Building a sandbox: host facts and policy compile to a `Plan`, a backend builds it, and the verifier reads it back.
+
+mod bwrap;
+mod cgroup;
+pub mod environment;
+pub mod explain;
+pub mod facts;
+mod git_identity;
+mod guards;
+pub mod host;
+pub mod keeper;
+pub mod launch;
+mod mounts;
+mod native;
+pub mod placeholder;
+pub mod plan;
+pub mod toolchains;
+mod verify;
+mod whole_host;

@@ -1,0 +1,295 @@
+//! The `Plan`: everything about a sandbox, as plain data, compiled by a pure function.
+
+use super::cgroup::Cgroup;
+use crate::contract::guard::{Action, Guard};
+use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction};
+use crate::policy::Limits;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+/// Realm's own read-only folder in the sandbox.
+pub const STAGE: &str = "/run/realm";
+pub const RUNNER: &str = "/run/realm/runner";
+/// Writable as a mount, and not granted by Landlock.
+pub const CANARY: &str = "/dev/.landlock-canary";
+pub const HOSTNAME: &str = "realm";
+/// The temporary folder of a sandbox that shows the host's own `/tmp`.
+pub const SCRATCH: &str = "/run/tmp";
+
+const TEMPORARY_MIB: u64 = 4096;
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+/// User 0 can write some of these with no capability at all.
+const PROC_SEALED: [&str; 7] = ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi"];
+const PROC_HIDDEN: [&str; 8] =
+    ["keys", "timer_list", "slabinfo", "vmallocinfo", "kpageflags", "kpagecount", "kpagecgroup", "kcore"];
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum Access {
+    ReadOnly,
+    Writable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    /// The host's own path.
+    Host(Access),
+    /// A path from elsewhere on the host.
+    Private {
+        source: PathBuf,
+        access: Access,
+    },
+    /// The host's folder, with writes going to `layer`.
+    Layered {
+        layer: PathBuf,
+    },
+    Memory {
+        mib: u64,
+        access: Access,
+    },
+    Device,
+    Proc,
+    Terminals,
+    Link {
+        to: PathBuf,
+    },
+    /// A read-only file over an existing one.
+    File {
+        content: String,
+    },
+    /// An ordinary file in the private home, written afresh at each start.
+    Seed {
+        content: String,
+    },
+}
+
+impl Kind {
+    pub fn shows_host(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Layered { .. })
+    }
+
+    pub fn access(&self) -> Access {
+        match self {
+            Self::Host(access) | Self::Private { access, .. } | Self::Memory { access, .. } => *access,
+            Self::Layered { .. } | Self::Proc | Self::Terminals | Self::Seed { .. } => Access::Writable,
+            Self::Device | Self::Link { .. } | Self::File { .. } => Access::ReadOnly,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub target: PathBuf,
+    pub kind: Kind,
+    /// The target lies in a folder of the sandbox's own, so it is made, replacing whatever is in the way.
+    pub make_target: bool,
+    /// The runner cannot start without it.
+    pub early: bool,
+}
+
+/// What a backend sets up besides the user, mount and PID namespaces, without which it could mount nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Wall {
+    Network,
+    Ipc,
+    Uts,
+    Cgroup,
+    NoCapabilities,
+}
+
+/// What lies under everything else.
+#[derive(Clone, Debug)]
+pub enum Ground {
+    /// Nothing but what the facts list, with this folder as the home.
+    Empty { private_home: PathBuf },
+    /// The host's whole tree, read-only.
+    Host,
+}
+
+/// What is true of the host. Every path is real.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub ground: Ground,
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    pub executable: PathBuf,
+    pub system: Vec<(PathBuf, Kind)>,
+    pub shown: Vec<(PathBuf, Kind)>,
+    pub guards: Vec<Guard>,
+    /// Paths that must not be created, and do not exist.
+    pub absent: Vec<Guard>,
+    pub host_sockets: Vec<PathBuf>,
+    pub landlock_abi: Option<u32>,
+    pub is_root: bool,
+    /// A cgroup that may be made for this sandbox, and the controllers that it would have.
+    pub cgroup: Option<(PathBuf, Vec<String>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    /// Parents first. The first is the root.
+    pub mounts: Vec<Mount>,
+    pub guards: Vec<Guard>,
+    pub placeholders: Vec<PathBuf>,
+    pub host_sockets: Vec<PathBuf>,
+    pub walls: Vec<Wall>,
+    pub restrictions: Vec<Restriction>,
+    pub limits: Limits,
+    pub cgroup: Option<Cgroup>,
+    pub process_limits: ProcessLimits,
+}
+
+impl Plan {
+    pub fn compile(limits: Limits, facts: Facts) -> Self {
+        let cgroup = facts.cgroup.as_ref().and_then(|(path, controllers)| Cgroup::plan(path, controllers, limits));
+        let lacks = |controller| !cgroup.as_ref().is_some_and(|cgroup| cgroup.limit(controller).is_some());
+        let process_limits = ProcessLimits {
+            data_bytes: limits.memory_mb.filter(|_| lacks("memory")).map(|mib| mib << 20),
+            // The kernel does not hold user 0 to this limit. The runner's two threads count towards it.
+            processes: limits.pids.filter(|_| lacks("pids") && !facts.is_root).map(|pids| pids + 2),
+            cpus: limits.cpus.filter(|_| lacks("cpu")).map(|cpus| cpus.ceil() as usize),
+        };
+        // The first Landlock ABI refuses every rename between folders, which no build survives.
+        let landlock = facts.landlock_abi.filter(|&abi| abi >= 2).map(|_| Restriction::Landlock);
+        let always = [Restriction::Undumpable, Restriction::NoNewPrivileges];
+        let mut plan = Self {
+            workspace: facts.workspace.clone(),
+            home: facts.home.clone(),
+            mounts: Vec::new(),
+            guards: Vec::new(),
+            placeholders: Vec::new(),
+            host_sockets: facts.host_sockets.clone(),
+            walls: vec![Wall::Network, Wall::Ipc, Wall::Uts, Wall::Cgroup, Wall::NoCapabilities],
+            restrictions: always.into_iter().chain(landlock).chain([Restriction::Seccomp]).collect(),
+            limits,
+            cgroup,
+            process_limits,
+        };
+        plan.lay_ground(&facts);
+        plan.add_mounts(facts.shown);
+        let proc = |name| Path::new("/proc").join(name);
+        let rule = crate::contract::denial::Rule::RealmState;
+        plan.guards.extend(PROC_SEALED.map(|name| Guard::new(&proc(name), Action::Seal, rule)));
+        plan.guards.extend(PROC_HIDDEN.iter().filter(|_| facts.is_root).map(|name| Guard::hide(&proc(name), rule)));
+        let is_writable = |guard: &Guard| plan.enclosing(guard.path.path()).kind == Kind::Host(Access::Writable);
+        let absent: Vec<Guard> = facts.absent.into_iter().filter(is_writable).collect();
+        plan.placeholders = absent.iter().map(|guard| guard.path.path().into()).collect();
+        plan.add_guards(absent.into_iter().chain(facts.guards).collect());
+        plan
+    }
+
+    fn lay_ground(&mut self, facts: &Facts) {
+        let memory = |path: &str, mib, access| (PathBuf::from(path), Kind::Memory { mib, access });
+        let skeleton = |path: &str| memory(path, 1, Access::ReadOnly);
+        let temporary =
+            |path| memory(path, self.limits.memory_mb.unwrap_or(u64::MAX).min(TEMPORARY_MIB), Access::Writable);
+        let dev = |name| Path::new("/dev").join(name);
+        let file = |path: &str, content| (PathBuf::from(path), Kind::File { content });
+
+        let mut early = facts.system.clone();
+        early.extend([("/proc".into(), Kind::Proc), temporary("/run"), skeleton(STAGE)]);
+        early.push((RUNNER.into(), Kind::Private { source: facts.executable.clone(), access: Access::ReadOnly }));
+        let mut later = vec![skeleton("/dev"), temporary("/dev/shm"), memory(CANARY, 1, Access::Writable)];
+        later.push((dev("pts"), Kind::Terminals));
+        later.extend(DEVICES.map(|name| (dev(name), Kind::Device)));
+        later.extend(DEVICE_LINKS.map(|(name, to)| (dev(name), Kind::Link { to: to.into() })));
+        later.push(file("/etc/resolv.conf", format!("nameserver {RESOLVER}\n")));
+        later.push(file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")));
+        let root = match &facts.ground {
+            Ground::Host => {
+                later.push(temporary(SCRATCH));
+                Kind::Host(Access::ReadOnly)
+            }
+            Ground::Empty { private_home } => {
+                later.extend([temporary("/tmp"), temporary("/var/tmp")]);
+                later.push((
+                    facts.home.clone(),
+                    Kind::Private { source: private_home.clone(), access: Access::Writable },
+                ));
+                skeleton("/").1
+            }
+        };
+        self.mounts.push(Mount { target: "/".into(), kind: root, make_target: false, early: true });
+        self.add_mounts(early);
+        self.mounts.iter_mut().for_each(|mount| mount.early = true);
+        self.add_mounts(later);
+
+        // A write beside the workspace should fail, not vanish into a private folder.
+        if let Some(parent) = facts.workspace.parent() {
+            let around = self.enclosing(parent);
+            let is_for_tools =
+                parent.strip_prefix(&facts.home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
+            if around.kind.access() == Access::Writable && around.target != parent && !is_for_tools {
+                self.add_mounts(vec![(parent.into(), skeleton("").1)]);
+            }
+        }
+    }
+
+    /// The mount that `path` lies on.
+    pub fn enclosing(&self, path: &Path) -> &Mount {
+        let holds = |mount: &&Mount| path.starts_with(&mount.target) && !matches!(mount.kind, Kind::Link { .. });
+        self.mounts.iter().rfind(holds).unwrap_or(&self.mounts[0])
+    }
+
+    /// Adds those of `wanted` that would change something, and returns them.
+    pub fn add_mounts(&mut self, mut wanted: Vec<(PathBuf, Kind)>) -> Vec<Mount> {
+        let depth = |path: &Path| path.components().count();
+        wanted.sort_by_key(|(target, _)| depth(target));
+        let mut added = Vec::new();
+        for (target, kind) in wanted {
+            let around = &self.enclosing(&target).kind;
+            let is_needless = match &kind {
+                Kind::Host(access) => around.shows_host() && around.access() >= *access,
+                Kind::Layered { .. } => around.shows_host() && around.access() == Access::Writable,
+                Kind::Link { .. } => {
+                    around.shows_host() || self.mounts.iter().any(|mount| mount.target.starts_with(&target))
+                }
+                Kind::Seed { .. } => !matches!(around, Kind::Private { .. }),
+                _ => false,
+            };
+            if !is_needless && target.to_str().is_some() {
+                let mount = Mount { make_target: !around.shows_host(), target, kind, early: false };
+                let place = self.mounts.partition_point(|other| depth(&other.target) <= depth(&mount.target));
+                self.mounts.insert(place, mount.clone());
+                added.push(mount);
+            }
+        }
+        added
+    }
+
+    /// Adds those of `wanted` that guard something the sandbox could otherwise reach, with pins, and returns them.
+    pub fn add_guards(&mut self, wanted: Vec<Guard>) -> Vec<Guard> {
+        let start = self.guards.len();
+        for guard in wanted {
+            let around = self.enclosing(guard.path.path()).clone();
+            let is_writable = around.kind.access() == Access::Writable;
+            if !around.kind.shows_host() || !(is_writable || guard.hides()) {
+                continue;
+            }
+            let pins: Vec<Guard> = guard.parent_pins(&around.target).filter(|_| is_writable).collect();
+            for guard in [guard].into_iter().chain(pins) {
+                if !self.guards.iter().any(|other| other.path == guard.path && other.action == guard.action) {
+                    self.guards.push(guard);
+                }
+            }
+        }
+        self.guards[start..].to_vec()
+    }
+
+    /// The folders in which commands may write.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        let is_open = |mount: &&Mount| {
+            let is_special = matches!(mount.kind, Kind::Proc | Kind::Terminals | Kind::Seed { .. });
+            mount.kind.access() == Access::Writable && !is_special && mount.target != Path::new(CANARY)
+        };
+        self.mounts.iter().filter(is_open).map(|mount| mount.target.clone()).collect()
+    }
+}

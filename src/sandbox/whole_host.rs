@@ -1,0 +1,122 @@
+//! The facts for `realm run`: a sandbox that sees the whole host, and writes only where its settings allow.
+
+use super::facts::Inquiry;
+use super::plan::{Access, Facts, Ground, Kind};
+use super::toolchains::Finder;
+use crate::contract::denial::Rule;
+use crate::contract::guard::Guard;
+use crate::contract::{Code, Result};
+use crate::policy::builtin;
+use crate::policy::paths::absolute;
+use crate::policy::resolve::{self, is_inside_any, real};
+use crate::policy::run_settings::RunSettings;
+use std::path::{Path, PathBuf};
+
+/// What settings files in this format count on being protected, even where they do not exist.
+const ALWAYS_PROTECTED: [&str; 12] = [
+    ".gitconfig",
+    ".bashrc",
+    ".bash_profile",
+    ".zshrc",
+    ".zprofile",
+    ".profile",
+    ".ripgreprc",
+    ".mcp.json",
+    ".vscode",
+    ".idea",
+    ".claude/commands",
+    ".claude/agents",
+];
+/// Whoever can talk to one of these owns the host.
+const ENGINE_SOCKETS: [&str; 3] = ["docker.sock", "podman.sock", "containerd.sock"];
+
+impl Inquiry<'_> {
+    /// `file` is the settings file, and `folder` is where the command starts.
+    pub fn for_whole_host(&self, settings: &RunSettings, file: &Path, folder: &Path) -> Result<Facts> {
+        let home = real(&self.dirs.home);
+        let mut finder = Finder::new(&home, self.untrusted);
+        // The sandbox has a /run of its own, so what is needed from the host's is brought back.
+        let needed = self.env.search_path().chain([folder.to_owned()]).filter(|path| path.starts_with("/run"));
+        let sockets = self.sockets(settings, &home)?;
+        for path in needed
+            .chain(sockets.iter().flat_map(|path| if path == Path::new("/") { host_run() } else { vec![path.clone()] }))
+        {
+            let shown = finder.locate(&path).map(|real| (real, Kind::Host(Access::ReadOnly)));
+            finder.shown.extend(shown);
+        }
+        let writable = self.grant(&mut finder, &self.rules.allow_write, Access::Writable, None)?;
+        let mut facts = self.facts(Ground::Host, finder, None)?;
+
+        let has_filter = facts.landlock_abi >= Some(9);
+        if !has_filter || !sockets.is_empty() {
+            let is_refused = |path: &PathBuf| is_engine(path) || !(has_filter || is_inside_any(path, &sockets));
+            facts.guards.extend(
+                listening_sockets().into_iter().filter(is_refused).map(|path| Guard::hide(&path, Rule::HostSocket)),
+            );
+        }
+        facts.host_sockets = sockets;
+        facts.keep_unwritten(file, Rule::RealmState);
+        for own in [&self.dirs.config, &self.dirs.state] {
+            facts.keep_unwritten(own, Rule::RealmState);
+        }
+        let base = &self.rules.workspace;
+        if writable.iter().any(|path| base.starts_with(path) || path.starts_with(base)) {
+            ALWAYS_PROTECTED.iter().for_each(|name| facts.keep_unwritten(&base.join(name), Rule::Protected));
+            self.protect_existing(base, settings.search_depth, &mut facts);
+        }
+        Ok(facts)
+    }
+
+    fn sockets(&self, settings: &RunSettings, home: &Path) -> Result<Vec<PathBuf>> {
+        let Some(listed) = &settings.sockets else { return Ok(vec!["/".into()]) };
+        let resolved = listed
+            .iter()
+            .filter_map(|text| resolve::resolve(&absolute(text, &self.rules.workspace, home), self.untrusted));
+        let paths: Vec<PathBuf> = resolved.map(|resolved| resolved.path).collect();
+        match paths.iter().find(|path| is_engine(path)) {
+            Some(path) => {
+                Err(Code::PolicyDenied.with(format_args!("{} would give the sandbox the whole host", path.display())))
+            }
+            None => Ok(paths),
+        }
+    }
+
+    fn protect_existing(&self, folder: &Path, depth: usize, facts: &mut Facts) {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            if path.ends_with(".git") && is_folder {
+                facts.keep_unwritten(&path.join("hooks"), Rule::GitConfig);
+                if !self.rules.allow_git_config {
+                    facts.keep_unwritten(&path.join("config"), Rule::GitConfig);
+                }
+            } else if ALWAYS_PROTECTED.iter().chain(&[".gitmodules", ".git"]).any(|name| path.ends_with(name))
+                || builtin::is_protected(&path)
+            {
+                facts.keep_unwritten(&path, Rule::Protected);
+            } else if is_folder && depth > 1 && !path.ends_with("node_modules") {
+                self.protect_existing(&path, depth - 1, facts);
+            }
+        }
+    }
+}
+
+fn is_engine(path: &Path) -> bool {
+    ENGINE_SOCKETS.iter().any(|name| path.ends_with(name))
+}
+
+fn host_run() -> Vec<PathBuf> {
+    let entries = std::fs::read_dir("/run").into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.filter(|path| ![super::plan::STAGE, super::plan::SCRATCH].map(Path::new).contains(&&**path)).collect()
+}
+
+/// The paths that Unix sockets in the host's network namespace are bound to.
+fn listening_sockets() -> Vec<PathBuf> {
+    let table = String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap_or_default()).into_owned();
+    let mut paths: Vec<&str> = table.lines().filter_map(|line| line.get(line.find(" /")? + 1..)).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    let is_socket = |path: &PathBuf| {
+        path.metadata().is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_socket(&found.file_type()))
+    };
+    paths.into_iter().map(|path| real(path.as_ref())).filter(is_socket).collect()
+}
