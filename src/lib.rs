@@ -6,7 +6,11 @@
 compile_error!("Realm runs only on Linux. On Windows use WSL2; on macOS use a Linux virtual machine.");
 
 #[forbid(unsafe_code)]
+pub mod audit;
+#[forbid(unsafe_code)]
 pub mod contract;
+#[forbid(unsafe_code)]
+pub mod egress;
 #[forbid(unsafe_code)]
 pub mod files;
 #[forbid(unsafe_code)]

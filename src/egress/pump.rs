@@ -1,0 +1,118 @@
+//! Moving bytes from one socket to another through a pipe, so that they are never copied into this process.
+
+use crate::sys::best_effort;
+use mio::net::TcpStream;
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, SpliceFlags, splice};
+use std::io;
+use std::os::fd::OwnedFd;
+
+const PIPE_BYTES: usize = 1 << 20;
+const BYTES_PER_TURN: usize = 4 << 20;
+const SPARE_PIPES: usize = 4;
+/// Pipes beyond this many in use keep the default size, which bounds the memory that stalled connections hold.
+const LARGE_PIPES: usize = 8;
+
+struct Pipe {
+    read: OwnedFd,
+    write: OwnedFd,
+}
+
+/// Pipes that are empty. A flow holds one only while it has bytes in it.
+#[derive(Default)]
+pub struct Pipes {
+    spare: Vec<Pipe>,
+    made: usize,
+}
+
+impl Pipes {
+    fn take(&mut self) -> io::Result<Pipe> {
+        if let Some(pipe) = self.spare.pop() {
+            return Ok(pipe);
+        }
+        let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        self.made += 1;
+        if self.made <= LARGE_PIPES {
+            best_effort(rustix::pipe::fcntl_setpipe_size(&write, PIPE_BYTES), "a smaller pipe is only slower");
+        }
+        Ok(Pipe { read, write })
+    }
+
+    fn give_back(&mut self, pipe: Pipe) {
+        if self.spare.len() < SPARE_PIPES { self.spare.push(pipe) } else { self.made -= 1 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Waiting,
+    Moved,
+    /// It stopped to be fair, and has more to move.
+    Unfinished,
+}
+
+/// One direction of a connection.
+#[derive(Default)]
+pub struct Flow {
+    /// Bytes to send before any from the source.
+    pub head: Vec<u8>,
+    /// How many more bytes may be taken from the source.
+    pub allowance: Option<u64>,
+    held: Option<(Pipe, usize)>,
+    pub has_ended: bool,
+}
+
+impl Flow {
+    /// Sends what it can of `head`, and returns whether all of it has gone.
+    pub fn send_head(&mut self, to: &TcpStream) -> io::Result<bool> {
+        while !self.head.is_empty() {
+            match rustix::net::send(to, &self.head, rustix::net::SendFlags::NOSIGNAL) {
+                Ok(sent) => drop(self.head.drain(..sent)),
+                Err(Errno::AGAIN) => return Ok(false),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn pump(&mut self, from: &TcpStream, to: &TcpStream, pipes: &mut Pipes) -> io::Result<Progress> {
+        if self.has_ended || !self.send_head(to)? {
+            return Ok(Progress::Waiting);
+        }
+        let (pipe, mut held) = self.held.take().map_or_else(|| pipes.take().map(|pipe| (pipe, 0)), Ok)?;
+        let mut moved = 0;
+        while moved < BYTES_PER_TURN {
+            let step = if held > 0 {
+                splice(&pipe.read, None, to, None, held, SpliceFlags::NONBLOCK)
+                    .map(|sent| (held, moved) = (held - sent, moved + sent))
+            } else if self.allowance == Some(0) {
+                Err(Errno::AGAIN)
+            } else {
+                let wanted = self.allowance.map_or(PIPE_BYTES, |left| left.min(PIPE_BYTES as u64) as usize);
+                splice(from, None, &pipe.write, None, wanted, SpliceFlags::NONBLOCK).map(|taken| {
+                    (held, self.has_ended) = (taken, taken == 0);
+                    self.allowance = self.allowance.map(|left| left - taken as u64);
+                })
+            };
+            match step {
+                Ok(()) if self.has_ended => {
+                    best_effort(to.shutdown(std::net::Shutdown::Write), "the other direction finds a closed peer");
+                    break;
+                }
+                Ok(()) => {}
+                Err(Errno::AGAIN) => break,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        if held == 0 {
+            pipes.give_back(pipe)
+        } else {
+            self.held = Some((pipe, held))
+        }
+        Ok(match moved {
+            0 => Progress::Waiting,
+            BYTES_PER_TURN.. => Progress::Unfinished,
+            _ => Progress::Moved,
+        })
+    }
+}
