@@ -10,6 +10,10 @@ pub mod audit;
 #[forbid(unsafe_code)]
 pub mod contract;
 #[forbid(unsafe_code)]
+pub mod daemon;
+#[forbid(unsafe_code)]
+pub mod dispatch;
+#[forbid(unsafe_code)]
 pub mod egress;
 #[forbid(unsafe_code)]
 pub mod files;
@@ -21,4 +25,6 @@ pub mod policy;
 pub mod runner;
 #[forbid(unsafe_code)]
 pub mod sandbox;
+#[forbid(unsafe_code)]
+pub mod session;
 pub mod sys;

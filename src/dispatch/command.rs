@@ -1,0 +1,406 @@
+//! A command, from its request to its end.
+
+use super::Dispatcher;
+use super::capture::{self, Capture, Reading};
+use super::jobs::Job;
+use super::token::{self, Source};
+use crate::audit::redact;
+use crate::contract::control::{Run, ToClient};
+use crate::contract::denial::Denial;
+use crate::contract::error::Context;
+use crate::contract::limits::{DEFAULT_EXEC_TIMEOUT, INTERNAL_STEP, READ_BYTES};
+use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
+use crate::contract::text::OsText;
+use crate::contract::{Code, Error, Result, to_json, tools};
+use crate::files::access::WorkspacePath;
+use crate::history::Cause;
+use crate::sandbox::explain::{Failure, TAIL_BYTES};
+use crate::sandbox::{environment, toolchains};
+use crate::session::gate::{self, Act};
+use crate::session::machine::Event;
+use crate::sys::channel::ChannelError;
+use crate::sys::subprocess::memory_file;
+use rustix::pipe::PipeFlags;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+const FRAMES_PER_TURN: usize = 256;
+const MAX_DISCARDS: usize = 1_024;
+
+/// What is to be run.
+struct Launch {
+    argv: Vec<OsText>,
+    label: String,
+    env: BTreeMap<String, String>,
+    folder: PathBuf,
+    timeout: Option<Duration>,
+    output: Output,
+}
+
+enum Output {
+    /// The caller's own pipes or terminal.
+    Callers(Stdio, Vec<OwnedFd>),
+    Captured {
+        stdin: Option<String>,
+        stream: bool,
+        background: bool,
+    },
+}
+
+pub struct Command {
+    pub session: u64,
+    /// Its redacted command line.
+    pub label: String,
+    argv: Vec<String>,
+    folder: PathBuf,
+    pub captures: Option<[Capture; 2]>,
+    /// How many more bytes of output may be streamed, and each stream's unfinished character.
+    streaming: Option<(usize, [Vec<u8>; 2])>,
+    pub denials: Vec<Denial>,
+    pub deadline: Option<Instant>,
+    interruption: Option<Code>,
+    pub ending: Option<Ending>,
+    pub job: Option<Job>,
+}
+
+impl Command {
+    pub fn is_running(&self) -> bool {
+        self.ending.is_none()
+    }
+
+    /// The output and denials that have not been reported yet.
+    pub fn take_output(&mut self) -> Value {
+        let mut result = json!({"denials": std::mem::take(&mut self.denials)});
+        if let Some([stdout, stderr]) = self.captures.as_mut().map(|captures| captures.each_mut().map(Capture::take)) {
+            (result["truncated"], result["stdout"], result["stderr"]) =
+                ((stdout.1 || stderr.1).into(), stdout.0.into(), stderr.0.into());
+        }
+        result
+    }
+}
+
+pub fn argv_of(exec: &tools::Exec) -> Vec<String> {
+    exec.script.as_ref().map_or_else(
+        || exec.argv.clone(),
+        |script| vec![environment::script_shell().into(), "-c".into(), script.clone()],
+    )
+}
+
+fn words(argv: &[OsText]) -> Vec<String> {
+    argv.iter().map(|word| word.lossy().into()).collect()
+}
+
+impl Dispatcher {
+    pub(super) fn run(&mut self, call: u64, run: Run, fds: Vec<OwnedFd>) -> Result<()> {
+        let (folder, caller) = (self.calls[&call].folder.clone(), self.calls[&call].client.env.clone());
+        let secrets = caller
+            .0
+            .iter()
+            .filter(|(name, _)| redact::is_secret_name(&name.lossy()))
+            .filter_map(|(_, value)| value.0.to_str());
+        let label = redact::command(
+            &words(&run.argv),
+            &secrets.chain(run.env.values().map(String::as_str)).collect::<Vec<_>>(),
+        );
+        self.describe(call, "exec", label.clone());
+        let id = self.session_under_policy(call)?;
+        let (timeout, output) = (run.timeout_ms.map(Duration::from_millis), Output::Callers(run.stdio, fds));
+        let launch = Launch { argv: run.argv, label, env: run.env, folder, timeout, output };
+        self.attach(call, id, move |this| {
+            this.gated(call, id, Act::Command, move |this, _| this.prepare(call, id, launch))
+        });
+        Ok(())
+    }
+
+    pub(super) fn exec(&mut self, call: u64, id: u64, exec: tools::Exec, label: String, stream: bool) -> Result<()> {
+        let workspace = &self.sessions[&id].order.workspace;
+        let mut folder = workspace.clone();
+        if let Some(cwd) = &exec.cwd {
+            folder = workspace.join(WorkspacePath::new(workspace, cwd)?.path()).components().collect();
+            if !folder.is_dir() {
+                return Err(Code::NotFound.with(format_args!("`cwd`: {cwd} is not a folder")));
+            }
+        }
+        let argv = argv_of(&exec).into_iter().map(OsText::from).collect();
+        let timeout = exec.timeout_ms.map(Duration::from_millis).or((!exec.background).then_some(DEFAULT_EXEC_TIMEOUT));
+        let output = Output::Captured { stdin: exec.stdin, stream, background: exec.background };
+        self.prepare(call, id, Launch { argv, label, env: exec.env, folder, timeout, output })
+    }
+
+    /// Starts the command once whatever the host has changed is hidden, protected and recorded.
+    fn prepare(&mut self, call: u64, id: u64, launch: Launch) -> Result<()> {
+        let env = self.calls[&call].client.env.clone();
+        let live = self.live(id).ok_or(Code::RealmNotActive)?;
+        let is_new_path = live.search_paths.insert(toolchains::fingerprint(&env));
+        let (is_settled, cause) = (self.is_settled(id), self.take_cause(id));
+        if is_settled && !is_new_path {
+            return self.spawn(call, id, launch);
+        }
+        let started_as = self.sessions[&id].session_id.clone();
+        let job = move |desk: &mut crate::session::worker::Desk, order: &_| {
+            let site = desk.site(order)?;
+            site.sync(&cause).and_then(|()| if is_new_path { site.follow_search_path(&env) } else { Ok(()) })
+        };
+        self.work(id, job, move |this, outcome| {
+            let is_same = this.sessions.get(&id).is_some_and(|session| session.session_id == started_as);
+            this.attempt(call, |this| {
+                outcome
+                    .and_then(|()| if is_same { this.spawn(call, id, launch) } else { Err(Code::SandboxLost.into()) })
+            });
+        });
+        Ok(())
+    }
+
+    fn spawn(&mut self, call: u64, id: u64, launch: Launch) -> Result<()> {
+        let client = self.calls.get(&call).ok_or(Code::Cancelled)?.client.clone();
+        let (mut captures, mut streaming, mut job) = (None, None, None);
+        let (stdio, fds) = match launch.output {
+            Output::Callers(stdio, fds) => (stdio, fds),
+            Output::Captured { stdin, stream, background } => {
+                job = background.then(|| self.new_job(id)).transpose()?;
+                streaming = stream.then(|| (READ_BYTES, Default::default()));
+                let (mut ours, mut fds) = (<[Capture; 2]>::default(), Vec::new());
+                for (capture, source) in ours.iter_mut().zip([Source::Stdout(call), Source::Stderr(call)]) {
+                    let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).doing("make a pipe")?;
+                    rustix::io::ioctl_fionbio(&read, true).doing("set up a pipe")?;
+                    source.watch(&self.registry, &read, mio::Interest::READABLE).doing("watch a pipe")?;
+                    capture.pipe = Some(read);
+                    fds.push(write);
+                }
+                fds.extend(
+                    stdin
+                        .map(|text| memory_file(text.as_bytes()).map(OwnedFd::from))
+                        .transpose()
+                        .doing("hold the input")?,
+                );
+                captures = Some(ours);
+                (Stdio::Pipes, fds)
+            }
+        };
+        let session = self.sessions.get_mut(&id).ok_or(Code::RealmUnbound)?;
+        let Some(live) = &mut session.live else { return Err(gate::refusal(&session.status())) };
+        let mut env = environment::for_session(
+            &client.env,
+            &session.order.settings.policy.env,
+            &live.sandbox.home,
+            live.sandbox.proxy_port,
+        );
+        env.insert("PWD".into(), (&launch.folder).into());
+        env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
+        let argv = words(&launch.argv);
+        let (env, folder, caller) = (env.into_iter().collect(), (&launch.folder).into(), &client.caller);
+        let spawn = Spawn {
+            id: call,
+            argv: launch.argv,
+            env,
+            folder,
+            umask: caller.umask,
+            open_files: caller.open_files,
+            stdio,
+        };
+        live.watch.arm(&self.registry, id);
+        live.sandbox.runner.send(&ToRunner::Spawn(spawn), fds).or_code(Code::SandboxLost, "reach the runner")?;
+
+        let started = job.as_ref().map(|job| json!({"jobId": job.name}));
+        let Launch { label, folder, timeout, .. } = launch;
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let command = Command {
+            session: id,
+            label,
+            argv,
+            folder,
+            captures,
+            streaming,
+            denials: Vec::new(),
+            deadline,
+            interruption: None,
+            ending: None,
+            job,
+        };
+        self.commands.insert(call, command);
+        self.calls.entry(call).and_modify(|call| call.is_queued = false);
+        started.into_iter().for_each(|started| self.finish(call, Ok(started)));
+        Ok(())
+    }
+
+    fn tell_runner(&mut self, command: u64, frame: &ToRunner) {
+        if let Some(live) = self.commands.get(&command).map(|command| command.session).and_then(|id| self.live(id)) {
+            crate::sys::best_effort(
+                live.sandbox.runner.send(frame, vec![]),
+                "a lost runner is noticed when it is read",
+            );
+        }
+    }
+
+    pub fn signal(&mut self, client: u64, request: u64, signal: i32) {
+        for id in self.calls_of(client, Some(request)) {
+            let is_fatal = ![libc::SIGSTOP, libc::SIGCONT, libc::SIGWINCH].contains(&signal);
+            if self.commands.contains_key(&id) {
+                self.tell_runner(id, &ToRunner::Signal { id, signal });
+            } else if self.calls[&id].is_queued && is_fatal {
+                let ending = Ending::Signalled(signal as u8);
+                self.finish(id, Ok(json!({"exitCode": ending.exit_code(), "ending": ending, "denials": []})));
+            }
+        }
+    }
+
+    /// Kills a command and everything that it started. A runner that does not report the end is given up on.
+    pub(super) fn interrupt(&mut self, id: u64, why: Code) {
+        let Some(command) = self.commands.get_mut(&id).filter(|command| command.is_running()) else { return };
+        if command.interruption.is_none() {
+            (command.interruption, command.deadline) = (Some(why), Some(Instant::now() + INTERNAL_STEP));
+            self.tell_runner(id, &ToRunner::Kill { id });
+        } else if why == Code::ToolTimeout {
+            let session = command.session;
+            self.apply(session, Event::Failed(Code::SandboxLost.with("a command could not be killed")));
+        }
+    }
+
+    pub(super) fn hear_runner(&mut self, id: u64) {
+        for _ in 0..FRAMES_PER_TURN {
+            let Some(live) = self.live(id) else { return };
+            let runner = &mut live.sandbox.runner;
+            match runner.flush().and_then(|()| runner.receive()) {
+                Ok(None) => return,
+                Ok(Some((FromRunner::Empty, _))) => {
+                    live.watch.lingering = false;
+                    self.sync(id, |cause| cause);
+                }
+                Ok(Some((FromRunner::Terminal { id: command }, fds))) if self.owns(id, command) => {
+                    self.tell(command, |id| ToClient::Terminal { id }, fds);
+                }
+                Ok(Some((FromRunner::Ended { id: command, ending, lingering }, _))) if self.owns(id, command) => {
+                    self.ended(id, command, ending, lingering);
+                }
+                Ok(Some(_)) => {}
+                Err(ChannelError::Closed) => {
+                    return self.apply(id, Event::Failed(Code::SandboxLost.with("the runner has gone")));
+                }
+                Err(_) => {
+                    return self.apply(id, Event::Failed(Code::SandboxLost.with("the runner broke the protocol")));
+                }
+            }
+        }
+        self.unfinished.push(Source::Runner(id));
+    }
+
+    /// A runner may speak only of its own commands.
+    pub(super) fn owns(&self, session: u64, command: u64) -> bool {
+        self.commands.get(&command).is_some_and(|command| command.session == session && command.is_running())
+    }
+
+    pub(super) fn read_output(&mut self, id: u64, stream: usize) {
+        let Some(Command { captures: Some(captures), streaming, .. }) = self.commands.get_mut(&id) else { return };
+        let Some(pipe) = captures[stream].pipe.take() else { return };
+        let reading = capture::read_pipe(&pipe, |piece| {
+            captures[stream].push(piece);
+            if let Some((room, unsent)) = streaming {
+                unsent[stream].extend(&piece[..piece.len().min(*room)]);
+                *room = room.saturating_sub(piece.len());
+            }
+        });
+        captures[stream].pipe = (reading != Reading::Closed).then_some(pipe);
+        if let Some(text) = streaming
+            .as_mut()
+            .map(|(_, unsent)| capture::take_text(&mut unsent[stream]))
+            .filter(|text| !text.is_empty())
+        {
+            self.tell(id, |id| ToClient::Output { id, text }, vec![]);
+        }
+        if reading == Reading::Unfinished {
+            self.unfinished.push([Source::Stdout(id), Source::Stderr(id)][stream]);
+        }
+        self.answer_job_waiters(id);
+    }
+
+    /// Reads a pipe to its end, so that a process that outlives its command is not killed for writing.
+    pub fn discard(&mut self, pipe: OwnedFd) {
+        let id = self.next_id();
+        token::unwatch(&self.registry, &pipe);
+        let is_ready = rustix::io::ioctl_fionbio(&pipe, true).is_ok() && self.discards.len() < MAX_DISCARDS;
+        if is_ready && Source::Discard(id).watch(&self.registry, &pipe, mio::Interest::READABLE).is_ok() {
+            self.discards.insert(id, pipe);
+        }
+    }
+
+    pub(super) fn drain_discard(&mut self, id: u64) {
+        match self.discards.get(&id).map(|pipe| capture::read_pipe(pipe, |_| {})) {
+            Some(Reading::Closed) => drop(self.discards.remove(&id)),
+            Some(Reading::Unfinished) => self.unfinished.push(Source::Discard(id)),
+            _ => {}
+        }
+    }
+
+    fn ended(&mut self, session: u64, id: u64, ending: Ending, lingering: bool) {
+        (0..2).for_each(|stream| self.read_output(id, stream));
+        let Some(command) = self.commands.get_mut(&id) else { return };
+        (command.ending, command.deadline) = (Some(ending), None);
+        let pipes: Vec<OwnedFd> =
+            command.captures.iter_mut().flatten().filter_map(|capture| capture.pipe.take()).collect();
+        let mut failure = None;
+        if let Some([_, stderr]) = command.captures.as_mut().filter(|_| ending.exit_code() != 0) {
+            stderr.push(ending.complaint(&command.argv[0]).unwrap_or_default().as_bytes());
+            failure = Some((command.folder.clone(), command.argv.clone(), stderr.tail(TAIL_BYTES)));
+        }
+        let cause = if command.job.is_some() { Cause::Background } else { Cause::Call }(command.label.clone());
+        pipes.into_iter().for_each(|pipe| self.discard(pipe));
+        self.live(session).into_iter().for_each(|live| live.watch.lingering = lingering);
+
+        let is_settled = self.is_settled(session);
+        let cause = match (self.take_cause(session), cause) {
+            (Cause::Call(others), Cause::Call(own)) => Cause::Call(format!("{own} | {others}")),
+            (Cause::Call(others), _) => Cause::Call(others),
+            (_, own) => own,
+        };
+        if is_settled && failure.is_none() {
+            return self.conclude(id, Vec::new());
+        }
+        let job = move |desk: &mut crate::session::worker::Desk, order: &_| {
+            let site = desk.site(order)?;
+            let explained = failure
+                .map(|(folder, argv, stderr)| site.explain(&Failure { folder: &folder, argv: &argv, stderr: &stderr }));
+            site.sync(&cause).map(|()| explained.unwrap_or_default())
+        };
+        self.work(session, job, move |this, denials| this.conclude(id, denials.unwrap_or_default()));
+    }
+
+    fn conclude(&mut self, id: u64, inferred: Vec<Denial>) {
+        let Some(mut command) = self.commands.remove(&id) else { return };
+        let Some(ending) = command.ending else { return };
+        self.audit_denials(command.session, Some(id), &inferred);
+        command.denials.extend(inferred);
+        command
+            .denials
+            .extend(self.sessions.get_mut(&command.session).into_iter().flat_map(|session| session.denials.drain(..)));
+        if command.job.is_some() {
+            return self.job_ended(id, command);
+        }
+        let mut result = command.take_output();
+        if let Some(code) = command.interruption {
+            let error =
+                Error { output: Some(Box::new(result)), ..code.with("the command and all that it started were ended") };
+            return self.finish(id, Err(error));
+        }
+        result["exitCode"] = ending.exit_code().into();
+        if command.captures.is_none() {
+            result["ending"] = to_json(ending);
+        }
+        self.finish(id, Ok(result));
+    }
+
+    pub(super) fn explain(&mut self, call: u64, argv: Vec<OsText>, stderr: String) -> Result<()> {
+        let (id, folder) = (self.find_session(call).ok_or(Code::RealmUnbound)?, self.calls[&call].folder.clone());
+        let job = move |desk: &mut crate::session::worker::Desk, _: &_| {
+            let failure = Failure { folder: &folder, argv: &words(&argv), stderr: &stderr };
+            Ok(desk.site.as_ref().map(|site| site.explain(&failure)).unwrap_or_default())
+        };
+        self.work(id, job, move |this, denials| {
+            this.audit_denials(id, None, denials.as_deref().unwrap_or_default());
+            this.finish(call, denials.map(to_json));
+        });
+        Ok(())
+    }
+}

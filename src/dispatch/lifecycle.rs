@@ -1,0 +1,223 @@
+//! Feeding events to a session's state machine, and carrying out its effects.
+
+use super::session::Live;
+use super::token::{self, Source};
+use super::watch::Watch;
+use super::{Dispatcher, due, log};
+use crate::audit;
+use crate::contract::control::ToClient;
+use crate::contract::error::Context;
+use crate::contract::state::State;
+use crate::contract::text::{hex, timestamp};
+use crate::contract::{Code, Result, to_json};
+use crate::sandbox::toolchains;
+use crate::session::machine::{Effect, Event};
+use crate::session::record::Record;
+use crate::session::site::{BUSY_FILE, Order, Progress, Site};
+use crate::session::worker::Desk;
+use crate::session::{Started, gate};
+use crate::sys;
+use mio::Interest;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+
+impl Dispatcher {
+    pub(super) fn apply(&mut self, id: u64, event: Event) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let effects = match session.machine.step(event, SystemTime::now()) {
+            Ok((machine, effects)) => {
+                session.machine = machine;
+                effects
+            }
+            Err(error) => return log(&error),
+        };
+        if effects.contains(&Effect::Launch) {
+            session.session_id = sys::random::<8>().ok().map(|bytes| hex(&bytes));
+        }
+        for effect in effects {
+            match effect {
+                Effect::Record => self.store_state(id),
+                Effect::Launch => self.launch(id),
+                Effect::Destroy => self.destroy(id),
+                Effect::Release => {
+                    let waiters = self.sessions.get_mut(&id).map(|session| std::mem::take(&mut session.waiters));
+                    for (call, then) in waiters.into_iter().flatten() {
+                        if let Some(call) = self.calls.get_mut(&call) {
+                            call.deadline = None;
+                            then(self);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn store_state(&mut self, id: u64) {
+        let session = &self.sessions[&id];
+        let status = session.status();
+        let code = status.cause.as_ref().map(|cause| cause.code);
+        let audited = audit::Record { code, ..session.record(audit::Event::State, status.state.to_string()) };
+        let record = Record {
+            workspace: status.workspace,
+            session_id: status.session_id,
+            state: status.state,
+            since: timestamp(session.machine.since),
+            mode: status.mode,
+            backend: status.backend,
+            cause: status.cause,
+            policy: session.order.settings.policy_file().map(Into::into),
+            placeholders: session.live.as_ref().map(|live| live.sandbox.placeholders.clone()).unwrap_or_default(),
+        };
+        record.cause.iter().chain(&record.save(&self.dirs).err()).for_each(log);
+        self.audit_after(audited);
+    }
+
+    /// Tells the session's callers how a long checkpoint is going, until `abandoned` is set.
+    pub(super) fn progress(&self, id: u64, abandoned: Arc<AtomicBool>) -> Progress {
+        let (mailbox, last) = (self.mailbox.clone(), Mutex::new(None::<(Instant, usize)>));
+        Arc::new(move |done, total| {
+            let mut last = last.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            let since = last.filter(|&(_, before)| before < done).map_or_else(Instant::now, |(since, _)| since);
+            *last = Some((since, done));
+            if since.elapsed() > PROGRESS_EVERY {
+                *last = Some((Instant::now(), done));
+                mailbox.post(move |dispatcher| {
+                    for call in due(&dispatcher.calls, |call| call.session == Some(id)) {
+                        dispatcher.tell(
+                            call,
+                            |_| ToClient::Progress { text: format!("recording history: {done} of {total} files") },
+                            vec![],
+                        );
+                    }
+                });
+            }
+            !abandoned.load(Ordering::Relaxed)
+        })
+    }
+
+    fn launch(&mut self, id: u64) {
+        let abandoned = Arc::new(AtomicBool::new(false));
+        let progress = self.progress(id, abandoned.clone());
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let budget = Duration::from_millis(session.order.settings.policy.startup_budget_ms);
+        (session.order.progress, session.start) = (progress, Some((Instant::now() + budget, abandoned.clone())));
+        let job = |desk: &mut Desk, order: &Order| {
+            desk.close()?;
+            let site = desk.site.insert(Site::open(order.clone(), true)?);
+            let busy_file = std::fs::File::create(order.dirs.of_workspace(&order.workspace).join(BUSY_FILE));
+            Ok((site.start()?, Watch::new(site.alarms(), busy_file.doing("make the busy mark")?)))
+        };
+        self.work(id, job, move |dispatcher, outcome| {
+            if !abandoned.load(Ordering::Relaxed) {
+                let adopted = outcome.and_then(|(sandbox, watch)| dispatcher.adopt(id, sandbox, watch));
+                dispatcher.apply(id, adopted.map_or_else(Event::Failed, |()| Event::Verified));
+            }
+        });
+    }
+
+    fn adopt(&mut self, id: u64, sandbox: Started, watch: Watch) -> Result<()> {
+        let session = self.sessions.get_mut(&id).ok_or(Code::RealmUnbound)?;
+        Source::Runner(id)
+            .watch(&self.registry, &sandbox.runner, Interest::READABLE | Interest::WRITABLE)
+            .and_then(|()| Source::Egress(id).watch(&self.registry, &sandbox.egress, Interest::READABLE))
+            .doing("watch the sandbox")?;
+        session.notices.extend(sandbox.warnings.iter().cloned().chain(watch.warning()));
+        let search_paths = [toolchains::fingerprint(&session.order.env)].into();
+        (session.start, session.live) = (None, Some(Live { sandbox, watch, search_paths }));
+        // `realm allow` may have run while the sandbox was being built.
+        self.refresh_rules(id);
+        Ok(())
+    }
+
+    fn destroy(&mut self, id: u64) {
+        let cause = self.take_cause(id);
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        if let Some((_, abandoned)) = session.start.take() {
+            abandoned.store(true, Ordering::Relaxed);
+        }
+        if let Some(mut live) = session.live.take() {
+            live.watch.disarm(&self.registry);
+            token::unwatch(&self.registry, &live.sandbox.runner);
+        }
+        let (refusal, is_stopping) = (gate::refusal(&session.status()), session.machine.state == State::Stopping);
+        self.work(
+            id,
+            move |desk, _| desk.site.iter_mut().try_for_each(|site| site.stop(&cause)),
+            move |dispatcher, outcome| {
+                outcome.unwrap_or_else(|error| log(&error));
+                dispatcher.work(id, |desk, _| desk.close(), |_, _| sys::release_free_memory());
+                if is_stopping {
+                    dispatcher.apply(id, Event::Stopped);
+                }
+            },
+        );
+        for command in due(&self.commands, |command| command.session == id) {
+            let waiting: Vec<u64> = self.commands.remove(&command).iter().flat_map(Self::waiting_for).collect();
+            waiting.into_iter().chain([command]).for_each(|call| self.finish(call, Err(refusal.clone())));
+        }
+    }
+
+    pub(super) fn expire_session(&mut self, id: u64, now: Instant) {
+        let Some(session) = self.sessions.get(&id) else { return };
+        let is_tending = session.live.as_ref().is_some_and(|live| live.watch.due.is_some_and(|at| at <= now));
+        if session.start.as_ref().is_some_and(|(at, _)| *at <= now) {
+            let error = Code::StartupBudgetExceeded
+                .with(format_args!("{} ms", session.order.settings.policy.startup_budget_ms));
+            return self.apply(id, Event::Failed(error.fix("raise `startupBudgetMs` in policy.json")));
+        } else if is_tending {
+            self.tend(id);
+        }
+        self.turn_egress(id);
+    }
+
+    /// Runs `then` once the session is active, starting it if need be.
+    pub(super) fn attach(&mut self, call: u64, id: u64, then: impl FnOnce(&mut Self) + Send + 'static) {
+        match self.sessions[&id].machine.state {
+            State::Active | State::Degraded => return then(self),
+            _ if self.closing.is_some() => return self.finish(call, Err(Code::RealmStopping.into())),
+            State::Stopping => return self.wait(call, id, move |dispatcher| dispatcher.attach(call, id, then)),
+            State::Connecting => {}
+            State::Unbound | State::Error => {
+                if let Err(error) = self.renew_order(call, id) {
+                    return self.finish(call, Err(error));
+                }
+            }
+        }
+        self.wait(call, id, move |dispatcher| match dispatcher.sessions[&id].status() {
+            status if status.state == State::Active => then(dispatcher),
+            status => dispatcher.finish(call, Err(status.cause.clone().unwrap_or_else(|| gate::refusal(&status)))),
+        });
+        self.apply(id, Event::Up);
+    }
+
+    /// Runs `then` at the session's next change of state, if the call still stands.
+    pub(super) fn wait(&mut self, call: u64, id: u64, then: impl FnOnce(&mut Self) + Send + 'static) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.waiters.retain(|(waiting, _)| self.calls.contains_key(waiting));
+            session.waiters.push((call, Box::new(then)));
+        }
+    }
+
+    pub(super) fn answer_status(&mut self, call: u64, id: u64) {
+        self.finish(call, Ok(to_json(self.sessions[&id].status())));
+    }
+
+    pub(super) fn down(&mut self, call: u64, id: u64) {
+        if self.sessions[&id].machine.state == State::Unbound {
+            return self.answer_status(call, id);
+        }
+        self.apply(id, Event::Down);
+        self.wait(call, id, move |dispatcher| dispatcher.answer_status(call, id));
+    }
+
+    /// Ends every session. The daemon exits once they have gone.
+    pub fn close(&mut self) {
+        self.closing.get_or_insert_default();
+        for id in due(&self.sessions, |_| true) {
+            self.apply(id, Event::Down);
+        }
+    }
+}
