@@ -27,4 +27,6 @@ pub mod runner;
 pub mod sandbox;
 #[forbid(unsafe_code)]
 pub mod session;
+#[forbid(unsafe_code)]
+pub mod surface;
 pub mod sys;

@@ -1,0 +1,25 @@
+//! Picks the role. This is the only place that reads the process's environment.
+
+#![forbid(unsafe_code)]
+
+use realm::contract::control::Env;
+use realm::contract::text::OsText;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+fn main() -> anyhow::Result<ExitCode> {
+    let env = Env(std::env::vars_os().map(|(name, value)| (OsText(name), OsText(value))).collect());
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let name = arguments.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    if let Some(role @ ("mcp" | "acp")) = name.and_then(|name| name.strip_prefix("realm-")) {
+        let role = role.into();
+        arguments.insert(1, role);
+    }
+    match arguments.get(1).and_then(|word| word.to_str()) {
+        Some("runner") => realm::runner::run(&env)?,
+        Some("keeper") => realm::sandbox::keeper::run()?,
+        _ => return Ok(realm::surface::cli::run(arguments, env).into()),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,206 @@
+//! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon and nothing stored.
+
+use super::cli::args::{Run, Wrap};
+use super::relay::{self, Happening, Relay, Remote};
+use super::{Invocation, own_path, print};
+use crate::contract::denial::{Denial, Rule};
+use crate::contract::error::Context;
+use crate::contract::limits::DENIALS_PER_CALL;
+use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
+use crate::contract::state::Backend;
+use crate::contract::text::{OsText, shell_bytes};
+use crate::contract::{Code, Result};
+use crate::egress::Egress;
+use crate::egress::upstream::Upstream;
+use crate::policy::config::Config;
+use crate::policy::paths::PathRules;
+use crate::policy::run_settings::RunSettings;
+use crate::policy::{Limits, json_file, resolve, workspace};
+use crate::sandbox::environment::{self, Variables};
+use crate::sandbox::explain::{Failure, explain};
+use crate::sandbox::facts::Inquiry;
+use crate::sandbox::host;
+use crate::sandbox::launch::{Sandbox, Unverified};
+use crate::sandbox::plan::{Plan, SCRATCH};
+use crate::sys::channel::Channel;
+use crate::sys::{self, best_effort, wait};
+use rustix::event::{PollFd, PollFlags};
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+const COMMAND: u64 = 1;
+
+pub fn build(here: &Invocation, plan: &Plan, backend: Backend, untrusted: &[PathBuf]) -> Result<Sandbox> {
+    host::check_platform(&host::kernel_release())?;
+    Unverified::start(plan, backend, "/proc/self/exe".as_ref(), here.env(), untrusted)?.verify(plan)
+}
+
+pub fn spawn(
+    here: &Invocation,
+    runner: &mut Channel,
+    argv: Vec<OsText>,
+    env: Variables,
+    folder: &Path,
+    (stdio, fds): (Stdio, Vec<OwnedFd>),
+) -> Result<()> {
+    let (env, umask, open_files) = (env.into_iter().collect(), here.caller.umask, here.caller.open_files);
+    let spawn = Spawn { id: COMMAND, argv, env, folder: folder.into(), umask, open_files, stdio };
+    runner.send(&ToRunner::Spawn(spawn), fds).or_code(Code::SandboxLost, "reach the runner")
+}
+
+impl Remote for Channel {
+    type End = Ending;
+
+    fn channel(&self) -> &Channel {
+        self
+    }
+
+    fn signal(&mut self, signal: i32) -> Result<()> {
+        self.send(&ToRunner::Signal { id: COMMAND, signal }, vec![]).or_code(Code::SandboxLost, "reach the runner")
+    }
+
+    fn next(&mut self) -> Result<Option<Happening<Ending>>> {
+        Ok(match self.flush().and_then(|()| self.receive()).or_code(Code::SandboxLost, "hear from the runner")? {
+            Some((FromRunner::Ended { ending, .. }, _)) => Some(Happening::Ended(ending)),
+            Some((FromRunner::Terminal { .. }, mut fds)) => fds.pop().map(Happening::Terminal),
+            _ => None,
+        })
+    }
+}
+
+fn load(file: &Path) -> Result<(PathBuf, RunSettings)> {
+    let settings = RunSettings::load(file)?;
+    Ok((std::path::absolute(file).doing(file.display())?, settings))
+}
+
+pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
+    let (file, settings) = load(&arguments.settings)?;
+    settings.warnings.iter().for_each(print::notice);
+    let config = here.dirs.config.join("config.json");
+    let config = json_file::read_if_present(&config)?
+        .map(|bytes| Config::parse(&bytes, &config))
+        .transpose()?
+        .unwrap_or_default();
+    let folder = workspace::real_folder(&here.folder)?;
+    let (base, home) =
+        (workspace::real_folder(arguments.base.as_ref().unwrap_or(&folder))?, resolve::real(&here.dirs.home));
+    let rules = PathRules::new(&settings.policy, &base, &home, &[])?;
+    let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
+    let executable = PathBuf::from(own_path()?);
+    let inquiry = Inquiry {
+        rules: &rules,
+        limits: Limits::default(),
+        dirs: &here.dirs,
+        env: here.env(),
+        untrusted: &untrusted,
+        executable: &executable,
+    };
+    let plan = Plan::compile(Limits::default(), inquiry.for_whole_host(&settings, &file, &folder)?);
+    let Sandbox { mut runner, network, keeper, probes, warnings, .. } = build(here, &plan, config.backend, &untrusted)?;
+    warnings.iter().for_each(print::notice);
+
+    let mut env: Variables = here
+        .env()
+        .0
+        .iter()
+        .filter(|(name, _)| !settings.hidden_variables.iter().any(|hidden| name.0 == **hidden))
+        .cloned()
+        .collect();
+    environment::add_realm(&mut env, probes.proxy_port);
+    env.extend([
+        ("TMPDIR".into(), SCRATCH.into()),
+        ("SANDBOX_RUNTIME".into(), "1".into()),
+        ("PWD".into(), (&folder).into()),
+    ]);
+    let (mut relay, stdio, fds) = Relay::new(relay::is_interactive())?;
+    spawn(here, &mut runner, arguments.argv.iter().map(OsText::from).collect(), env, &folder, (stdio, fds))?;
+    let upstream = settings.parent_proxy.clone().map_or_else(
+        || Upstream::from_env(here.env()),
+        |parent| Upstream { https: parent.https.or(parent.http.clone()), http: parent.http, bypassed: parent.no_proxy },
+    );
+    let refusals = serve_network(Egress::new(network, settings.hosts.clone(), upstream).doing("start the egress")?)?;
+    let ending = relay.run(&mut runner)?;
+    drop(keeper);
+
+    let argv: Vec<String> = arguments.argv.iter().map(|word| word.to_string_lossy().into()).collect();
+    let complaint = ending.complaint(&argv[0]).unwrap_or_default();
+    print::error_text(&complaint);
+    let mut denials = std::mem::take(&mut *refusals.lock().unwrap_or_else(PoisonError::into_inner));
+    if ending.exit_code() != 0 {
+        denials.extend(explain(
+            &Failure { folder: &folder, argv: &argv, stderr: &(relay.error_tail() + &complaint) },
+            &plan,
+            [].iter(),
+        ));
+    }
+    for denial in denials.into_iter().filter(|denial| !settings.ignores(&argv.join(" "), denial, &base, &home)) {
+        print::notice(Denial { fix: fix_in_settings(&denial), ..denial });
+    }
+    Ok(ending.exit_code())
+}
+
+fn fix_in_settings(denial: &Denial) -> String {
+    let key = match denial.rule {
+        Rule::EgressAllow => "network.allowedDomains",
+        Rule::HostSocket => "network.allowUnixSockets",
+        Rule::ReadOnly => "filesystem.allowWrite",
+        Rule::DenyRead => "filesystem.allowRead",
+        Rule::DenyWrite => return denial.fix.clone(),
+        Rule::EgressDeny => return "to allow it, take it out of network.deniedDomains".into(),
+        Rule::GitConfig if denial.subject().ends_with("config") => {
+            return "to allow it, set filesystem.allowGitConfig".into();
+        }
+        _ => return "no setting allows it".into(),
+    };
+    format!("to allow it, add it to {key} in the settings file")
+}
+
+/// Serves the sandbox's connections on a thread, until the process exits. Returns where its refusals gather.
+fn serve_network(mut egress: Egress) -> Result<Arc<Mutex<Vec<Denial>>>> {
+    let refusals = Arc::new(Mutex::new(Vec::new()));
+    let shared = refusals.clone();
+    let serve = move || {
+        best_effort(sys::process::raise_descriptor_limit(), "the present limit serves, up to a point");
+        while wait::any(&mut [PollFd::new(&egress, PollFlags::IN)], egress.deadline()).is_ok() {
+            // The lock is held through the turn, so that a refusal is here before its command can have ended.
+            let mut refusals = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            for denial in egress.turn().into_iter().filter_map(|decision| decision.refusal) {
+                if refusals.len() < DENIALS_PER_CALL && !refusals.contains(&denial) {
+                    refusals.push(denial);
+                }
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(serve).doing("start a thread").map(|_| refusals)
+}
+
+pub fn wrap(here: &Invocation, arguments: Wrap) -> Result<()> {
+    host::check_platform(&host::kernel_release())?;
+    let (file, _) = load(&arguments.settings)?;
+    let shell = arguments.shell.unwrap_or_else(|| environment::script_shell().into());
+    // The string may be run from anywhere, and a relative path in the settings must not come to mean that place.
+    let base = workspace::real_folder(&here.folder)?;
+    let words: [OsString; 11] = [
+        own_path()?.into(),
+        "run".into(),
+        "--settings".into(),
+        file.into(),
+        "--base".into(),
+        base.into(),
+        "--".into(),
+        shell,
+        "-c".into(),
+        "--".into(),
+        arguments.text,
+    ];
+    let line = words.map(|word| shell_bytes(word.as_bytes())).join(&b' ');
+    match (here.json, str::from_utf8(&line)) {
+        (false, _) => print::bytes(&[&line[..], b"\n"].concat()),
+        (true, Ok(command)) => print::json(serde_json::json!({"command": command})),
+        (true, Err(_)) => return Err(Code::SchemaInvalid.with("the command is not UTF-8, so JSON cannot hold it")),
+    };
+    Ok(())
+}
