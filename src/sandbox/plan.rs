@@ -150,7 +150,7 @@ pub struct Plan {
 impl Plan {
     pub fn compile(limits: Limits, facts: Facts) -> Self {
         let cgroup = facts.cgroup.as_ref().and_then(|(path, controllers)| Cgroup::plan(path, controllers, limits));
-        let lacks = |controller| !cgroup.as_ref().is_some_and(|cgroup| cgroup.limit(controller).is_some());
+        let lacks = |controller| cgroup.as_ref().is_none_or(|cgroup| cgroup.limit(controller).is_none());
         let process_limits = ProcessLimits {
             data_bytes: limits.memory_mb.filter(|_| lacks("memory")).map(|mib| mib << 20),
             // The kernel does not hold user 0 to this limit. The runner's two threads count towards it.

@@ -1,7 +1,7 @@
 //! `realm doctor`: it tries each prerequisite for real, by building a sandbox and running a command in it.
 
 use super::print::{self, GREEN, Paint, RED, YELLOW};
-use super::{Invocation, oneshot};
+use super::{Invocation, install, oneshot};
 use crate::contract::error::Context;
 use crate::contract::runner::{Ending, FromRunner, Stdio};
 use crate::contract::state::Mode;
@@ -97,6 +97,15 @@ pub fn run(here: &Invocation) -> u8 {
         Err(error) => report.fail("settings", error, "correct the file; `realm policy schema` lists its keys"),
     }
     check_helpers(here, &mut report);
+    for (host, state) in install::survey(here) {
+        let fix = format!("run `realm install {host}`");
+        match state {
+            Ok(install::State::Wired) => report.pass(&host, "wired to this Realm"),
+            Ok(install::State::Unwired) => report.pass(&host, format!("not wired; to wire it, {fix}")),
+            Ok(install::State::Stale) => report.warn(&host, "wired to another copy or version of Realm", &fix),
+            Err(error) => report.warn(&host, error.summary(), "correct that file"),
+        }
+    }
 
     let errors = report.lines(Outcome::Error);
     if here.json {

@@ -1,10 +1,16 @@
 //! The ways in: the command line, MCP, ACP and agent hosts' hooks. They translate, and never decide.
 
+mod acp;
 pub mod cli;
 mod doctor;
+mod gateway;
+mod hook;
+mod install;
+mod mcp;
 mod oneshot;
 mod print;
 mod relay;
+pub mod rpc;
 
 use crate::contract::control::{Caller, Env, Request, ToClient, ToolCall};
 use crate::contract::error::Context;

@@ -11,10 +11,11 @@ mod policy;
 mod setup;
 mod state;
 
-use super::{Invocation, doctor, oneshot, print};
+use super::{Invocation, acp, doctor, hook, install, mcp, oneshot, print};
 use crate::contract::control::Env;
 use crate::contract::{Code, Result};
-use args::{Cli, Command};
+use args::{Cli, Command, HookHost};
+pub use call::read_json;
 use clap::Parser;
 use std::ffi::OsString;
 use std::time::Duration;
@@ -26,7 +27,8 @@ const OWN_FAILURE: u8 = 125;
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
     let Cli { folder, policy, json, command } = Cli::parse_from(arguments);
     let runs_command = matches!(command, Command::Exec(_) | Command::Shell | Command::Run(_));
-    let answers_in_json = (json && !runs_command) || matches!(command, Command::Call { .. });
+    let owns_stdout = runs_command || matches!(command, Command::Mcp | Command::Acp { .. });
+    let answers_in_json = (json && !owns_stdout) || matches!(command, Command::Call { .. });
     let surface = match command {
         Command::Mcp => "mcp",
         Command::Acp { .. } => "acp",
@@ -72,12 +74,12 @@ fn dispatch(invocation: Result<Invocation>, command: Command) -> Result<u8> {
         Command::Call { tool, input } => call::call(here()?, &tool, input),
         Command::Policy(command) => policy::run(here()?, command),
         Command::Wrap(arguments) => oneshot::wrap(here()?, arguments),
-        Command::Install(_)
-        | Command::Uninstall(_)
-        | Command::Mcp
-        | Command::Acp { .. }
-        | Command::OmpHook
-        | Command::Hook { .. } => Err(Code::UnsupportedSetting.into()),
+        Command::Install(wiring) => install::install(here()?, &wiring),
+        Command::Uninstall(wiring) => install::uninstall(here()?, &wiring),
+        Command::Mcp => mcp::run(here()?),
+        Command::Acp { agent } => return acp::run(here()?, &agent),
+        Command::OmpHook | Command::Hook { host: HookHost::Omp } => return Ok(hook::omp::run(invocation)),
+        Command::Hook { host: HookHost::ClaudeCode } => return Ok(hook::claude_code::run(invocation)),
         Command::State(arguments) => state::run(here()?, &arguments),
         Command::Link => setup::link(),
         Command::Completions { shell } => setup::completions(shell),

@@ -11,7 +11,7 @@ use serde_json::json;
 pub fn run(here: &Invocation, command: Command) -> Result<()> {
     match command {
         Command::Schema { config } => {
-            drop(print::bytes(if config { &config::SCHEMA } else { &policy::SCHEMA }.source().as_bytes()))
+            print::bytes(if config { &config::SCHEMA } else { &policy::SCHEMA }.source().as_bytes());
         }
         Command::Check { file } => {
             let files = match file {
@@ -52,8 +52,6 @@ fn show(here: &Invocation) -> Result<()> {
             || format!("the defaults; {} does not exist", here.dirs.config.join(format!("{name}.json")).display());
         print::line(format_args!("{name}: {}\n{value:#}", printable(&source.map_or_else(absent, Into::into))));
     }
-    allowed
-        .iter()
-        .for_each(|rule| drop(print::line(format_args!("allowed in this workspace by `realm allow`: {rule}"))));
+    allowed.iter().all(|rule| print::line(format_args!("allowed in this workspace by `realm allow`: {rule}")));
     Ok(())
 }
