@@ -5,6 +5,7 @@ use crate::audit::redact;
 use crate::contract::control::{self, ToolCall, Vet, Vetted};
 use crate::contract::limits::FILE_WORK;
 use crate::contract::state::State;
+use crate::contract::status::Status;
 use crate::contract::text::shorten;
 use crate::contract::tools::{Input, Tool};
 use crate::contract::{Code, Result, to_json};
@@ -40,7 +41,11 @@ impl Dispatcher {
         let known = Tool::named(&tool.name)?;
         let input = known.parse(&tool.input).inspect_err(|_| self.describe(call, known.name, String::new()))?;
         let act = match input {
-            Input::Status(_) => return self.status(call),
+            Input::Status(_) => {
+                let status = self.status(call);
+                self.finish(call, Ok(to_json(status)));
+                return Ok(());
+            }
             Input::Retry(_) => return self.up(call),
             Input::Exec(_) => Act::Command,
             Input::Write(_) | Input::Edit(_) => Act::Write,
@@ -80,17 +85,15 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn status(&mut self, call: u64) -> Result<()> {
-        let status = match self.find_session(call).filter(|id| !self.sessions[id].is_spent()) {
-            Some(id) => {
-                let mut status = self.sessions[&id].status();
-                status.warnings.extend(self.compare_settings(call, id).unwrap_or_else(|error| Some(error.summary())));
-                status
-            }
-            None => self.dormant_status(call),
+    /// A session that has ended may still be here, with settings that no longer apply, so its record speaks for it.
+    fn status(&mut self, call: u64) -> Status {
+        let has_ended = |state| matches!(state, State::Unbound | State::Error);
+        let Some(id) = self.find_session(call).filter(|id| !has_ended(self.sessions[id].machine.state)) else {
+            return self.dormant_status(call);
         };
-        self.finish(call, Ok(to_json(status)));
-        Ok(())
+        let mut status = self.sessions[&id].status();
+        status.warnings.extend(self.compare_settings(call, id).unwrap_or_else(|error| Some(error.summary())));
+        status
     }
 
     /// Answers a call with `job`, which is told whose the changes not yet recorded are.
@@ -129,8 +132,7 @@ impl Dispatcher {
         );
         let session = self.find_session(call).filter(|id| self.sessions[id].machine.state == State::Active);
         let Some(id) = session else {
-            let status =
-                self.find_session(call).map_or_else(|| self.dormant_status(call), |id| self.sessions[&id].status());
+            let status = self.status(call);
             self.audit_start(call)?;
             self.finish(call, gate::vet_inactive(&vet, &status).map(to_json));
             return Ok(());

@@ -175,6 +175,7 @@ impl Plan {
         };
         plan.lay_ground(&facts);
         plan.add_mounts(facts.shown);
+        plan.close_surroundings();
         let proc = |name| Path::new("/proc").join(name);
         let rule = crate::contract::denial::Rule::RealmState;
         plan.guards.extend(PROC_SEALED.map(|name| Guard::new(&proc(name), Action::Seal, rule)));
@@ -221,15 +222,15 @@ impl Plan {
         self.add_mounts(early);
         self.mounts.iter_mut().for_each(|mount| mount.early = true);
         self.add_mounts(later);
+    }
 
-        // A write beside the workspace should fail, not vanish into a private folder.
-        if let Some(parent) = facts.workspace.parent() {
-            let around = self.enclosing(parent);
-            let is_for_tools =
-                parent.strip_prefix(&facts.home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
-            if around.kind.access() == Access::Writable && around.target != parent && !is_for_tools {
-                self.add_mounts(vec![(parent.into(), skeleton("").1)]);
-            }
+    /// A write beside the workspace should fail, not vanish into a private folder.
+    fn close_surroundings(&mut self) {
+        let Some(parent) = self.workspace.parent().map(Path::to_owned) else { return };
+        let Mount { target, kind, .. } = self.enclosing(&parent);
+        let is_for_tools = parent.strip_prefix(&self.home).is_ok_and(|rest| rest.to_string_lossy().starts_with('.'));
+        if kind.access() == Access::Writable && !kind.shows_host() && *target != parent && !is_for_tools {
+            self.add_mounts(vec![(parent, Kind::Memory { mib: 1, access: Access::ReadOnly })]);
         }
     }
 
@@ -256,7 +257,9 @@ impl Plan {
                 _ => false,
             };
             if !is_needless && target.to_str().is_some() {
-                let mount = Mount { make_target: !around.shows_host(), target, kind, early: false };
+                self.mounts.retain(|covered| covered.early || covered.target != target);
+                let mount =
+                    Mount { make_target: !self.enclosing(&target).kind.shows_host(), target, kind, early: false };
                 let place = self.mounts.partition_point(|other| depth(&other.target) <= depth(&mount.target));
                 self.mounts.insert(place, mount.clone());
                 added.push(mount);

@@ -80,18 +80,19 @@ const fn manager(variable: &'static str, place: &'static str) -> Tool {
 
 const TOOLS: [Tool; 13] = [
     manager("RUSTUP_HOME", ".rustup"),
-    manager("PYENV_ROOT", ".pyenv"),
+    // These rewrite their shims after each install, and fail the install if they cannot.
+    Tool { caches: &["shims"], ..manager("PYENV_ROOT", ".pyenv") },
+    Tool { caches: &["shims"], ..manager("ASDF_DATA_DIR", ".asdf") },
+    Tool { caches: &["shims"], ..manager("RBENV_ROOT", ".rbenv") },
     manager("NVM_DIR", ".nvm"),
     manager("VOLTA_HOME", ".volta"),
-    manager("ASDF_DATA_DIR", ".asdf"),
-    manager("RBENV_ROOT", ".rbenv"),
     manager("MISE_DATA_DIR", ".local/share/mise"),
     manager("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
     manager("JAVA_HOME", ".sdkman/candidates/java/current"),
     Tool {
         programs: &["bin"],
         caches: &["registry", "git"],
-        settings: &["config.toml", "config"],
+        settings: &["config.toml", "config", "credentials.toml", "credentials"],
         ..manager("CARGO_HOME", ".cargo")
     },
     Tool { programs: &[], caches: &["caches", "wrapper"], ..manager("GRADLE_USER_HOME", ".gradle") },
@@ -212,11 +213,7 @@ impl<'a> Finder<'a> {
                     self.shown.push((real, Kind::Layered { layer }));
                 }
             }
-            for name in tool.settings.iter().chain(if tool.caches.contains(&"registry") {
-                &["credentials", "credentials.toml"][..]
-            } else {
-                &[]
-            }) {
+            for name in tool.settings {
                 self.settings_file(&folder.join(name));
             }
         }

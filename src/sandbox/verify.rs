@@ -100,12 +100,7 @@ fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> 
     report.require("shielded-runner", !probes.dumpable, "commands cannot trace it or open its descriptors");
     report.require("clean-environment", probes.variables == 0, "the runner holds no variable of the caller's");
     let devices = fs::read_to_string(folder.join("net/dev"))?;
-    let mut interfaces = devices.lines().filter_map(|line| line.split_once(':')).map(|(name, _)| name.trim());
-    report.require(
-        "loopback-only",
-        interfaces.all(|name| name == "lo" || IDLE_TUNNELS.contains(&name)),
-        "it has no other interface",
-    );
+    report.require("loopback-only", is_loopback_only(&devices), "it has no other interface");
     report.offer(
         "host-socket-filter",
         probes.canary_refused && crate::sys::process::landlock_abi() >= Some(9),
@@ -119,6 +114,11 @@ fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> 
         "another seccomp listener is installed; allowed hosts work only through the proxy variables",
     );
     Ok(())
+}
+
+fn is_loopback_only(devices: &str) -> bool {
+    let mut names = devices.lines().filter_map(|line| line.split_once(':')).map(|(name, _)| name.trim());
+    names.all(|name| name == "lo" || IDLE_TUNNELS.contains(&name))
 }
 
 fn filesystem(folder: &Path, plan: &Plan, report: &mut Report) -> io::Result<()> {
@@ -224,4 +224,53 @@ fn limits(folder: &Path, pid: Pid, plan: &Plan, report: &mut Report) -> io::Resu
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sandbox::plan::{Facts, Ground};
+
+    /// No backend can be made to leave these out, so the process that is read back is this one.
+    #[test]
+    fn a_process_in_the_hosts_namespaces_with_a_callers_variables_is_refused() {
+        let (system, shown, guards, absent, host_sockets) = Default::default();
+        let (workspace, home, executable) = ("/w".into(), "/h".into(), "/e".into());
+        let (ground, landlock_abi, is_root, cgroup) = (Ground::Host, None, false, None);
+        let facts = Facts {
+            ground,
+            workspace,
+            home,
+            executable,
+            system,
+            shown,
+            guards,
+            absent,
+            host_sockets,
+            landlock_abi,
+            is_root,
+            cgroup,
+        };
+        let probes = Probes {
+            canary_refused: true,
+            filtered_call_refused: true,
+            dumpable: false,
+            variables: 1,
+            intercepts_connect: true,
+            proxy_port: 1,
+        };
+        let fault = verify(rustix::process::getpid(), &probes, &Plan::compile(Default::default(), facts))
+            .unwrap_err()
+            .to_string();
+        for name in ["user-namespace", "mount-namespace", "pid-namespace", "network-namespace", "clean-environment"] {
+            assert!(fault.contains(name), "{fault}");
+        }
+    }
+
+    #[test]
+    fn only_loopback_and_idle_tunnels_count_as_no_network() {
+        assert!(
+            is_loopback_only("Inter-|\n face |\n    lo: 0\n  sit0: 0\n") && !is_loopback_only("    lo: 0\n  eth0: 0\n")
+        );
+    }
 }

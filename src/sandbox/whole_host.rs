@@ -36,13 +36,17 @@ impl Inquiry<'_> {
         let home = real(&self.dirs.home);
         let mut finder = Finder::new(&home, self.untrusted);
         // The sandbox has a /run of its own, so what is needed from the host's is brought back.
-        let needed = self.env.search_path().chain([folder.to_owned()]).filter(|path| path.starts_with("/run"));
+        let needed = self
+            .env
+            .search_path()
+            .chain([folder.to_owned(), "/run/current-system".into()])
+            .filter(|path| path.starts_with("/run"));
         let sockets = self.sockets(settings, &home)?;
         for path in needed
             .chain(sockets.iter().flat_map(|path| if path == Path::new("/") { host_run() } else { vec![path.clone()] }))
         {
-            let shown = finder.locate(&path).map(|real| (real, Kind::Host(Access::ReadOnly)));
-            finder.shown.extend(shown);
+            let shown = finder.locate(&path).filter(|real| real.starts_with("/run"));
+            finder.shown.extend(shown.map(|real| (real, Kind::Host(Access::ReadOnly))));
         }
         let writable = self.grant(&mut finder, &self.rules.allow_write, Access::Writable, None)?;
         let mut facts = self.facts(Ground::Host, finder, None)?;

@@ -1,0 +1,305 @@
+//! Prints Realm's costs as ratios to peers measured in the same run. `docs/performance.md` gives the method.
+//!
+//! Arguments pick sections by name. `REALM_TEST_PEERS` names the folder where `srt` and `codex` are installed.
+
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+const REALM: &str = env!("CARGO_BIN_EXE_realm");
+const BWRAP: &str = "bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp true";
+const GIB: u64 = 1 << 30;
+
+/// Something to time. It returns the seconds that count.
+type Trial<'a> = &'a mut dyn FnMut() -> f64;
+
+struct Bench {
+    root: PathBuf,
+}
+
+fn timed(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+/// The median of each trial. They take turns, so that drift in the machine's speed touches all alike.
+fn medians<const N: usize>(rounds: usize, mut trials: [Trial<'_>; N]) -> [f64; N] {
+    let mut samples = [(); N].map(|()| Vec::new());
+    for _ in 0..rounds {
+        trials.iter_mut().zip(&mut samples).for_each(|(trial, samples)| samples.push(trial()));
+    }
+    samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        samples[samples.len() / 2]
+    })
+}
+
+/// `most` is the highest ratio that meets the target.
+fn row(measure: &str, realm: f64, peer_name: &str, peer: f64, most: f64) {
+    let (ratio, ms) = (realm / peer, |seconds: f64| format!("{:.2} ms", seconds * 1e3));
+    let verdict = if ratio <= most { "met" } else { "**missed**" };
+    println!("| {measure} | {} | {peer_name} | {} | {ratio:.3} | {most:.3} | {verdict} |", ms(realm), ms(peer));
+}
+
+impl Bench {
+    fn command(&self, folder: &str, line: &str) -> Command {
+        let words = shlex::split(line).expect("a command line");
+        let mut command = Command::new(if words[0] == "realm" { REALM } else { &words[0] });
+        command.args(&words[1..]).current_dir(self.root.join(folder)).env_remove("LD_LIBRARY_PATH");
+        command.envs(
+            ["XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "CODEX_HOME"]
+                .map(|name| (name, self.root.join("own"))),
+        );
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        command
+    }
+
+    fn run(&self, folder: &str, line: &str) -> f64 {
+        let mut command = self.command(folder, line);
+        timed(|| assert!(command.status().expect(line).success(), "{line}"))
+    }
+
+    fn cold_up(&self, folder: &str) -> f64 {
+        self.run(folder, "realm down --all");
+        self.run(folder, "realm up")
+    }
+
+    fn output(&self, folder: &str, line: &str) -> String {
+        String::from_utf8_lossy(
+            &self.command(folder, line).stdout(Stdio::piped()).stderr(Stdio::inherit()).output().expect(line).stdout,
+        )
+        .into()
+    }
+
+    fn tree(&self, name: &str, files: usize) {
+        for n in 0..if self.root.join(name).exists() { 0 } else { files } {
+            let folder = self.root.join(format!("{name}/d{}/e{}", n / 1000, n / 50));
+            std::fs::create_dir_all(&folder)
+                .and_then(|()| std::fs::write(folder.join(format!("f{n}.txt")), format!("{n:>999}\n")))
+                .expect("a file");
+        }
+    }
+
+    fn mcp(&self, folder: &str) -> impl FnMut() -> f64 + use<> {
+        let mut server =
+            self.command(folder, "realm mcp").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("realm mcp");
+        let (mut input, mut output) =
+            (server.stdin.take().expect("a pipe"), BufReader::new(server.stdout.take().expect("a pipe")));
+        std::thread::spawn(move || server.wait());
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "exec", "arguments": {"argv": ["true"]}}});
+        let call = format!("{call}\n");
+        move || {
+            let mut answer = String::new();
+            let seconds = timed(|| drop(input.write_all(call.as_bytes()).and_then(|()| output.read_line(&mut answer))));
+            assert!(answer.contains("\"exitCode\":0"), "{answer}");
+            seconds
+        }
+    }
+
+    fn commands(&self) {
+        std::fs::write(
+            self.root.join("event"),
+            json!({"toolName": "write", "input": {"path": "a"}, "cwd": "."}).to_string(),
+        )
+        .expect("a file");
+        std::fs::write(self.root.join("srt.json"), r#"{"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}}"#).expect("a file");
+        let each = |line: &'static str| move || self.run("small", line);
+        let mut hook = || {
+            let mut command = self.command("small", "realm omp-hook");
+            command.stdin(std::fs::File::open(self.root.join("event")).expect("the event"));
+            timed(|| assert!(command.status().expect("the hook").success()))
+        };
+        self.run("small", "realm up");
+        let [bare, mcp] = medians(1000, [&mut each("true"), &mut self.mcp("small")]);
+        row("warm `exec` of `true` over MCP", mcp, "bare spawn", bare, 1.5);
+        let [bare, hook] = medians(500, [&mut each("true"), &mut hook]);
+        row("`realm omp-hook`", hook, "bare spawn", bare, 2.0);
+        let [bwrap, exec] = medians(300, [&mut each(BWRAP), &mut each("realm exec -- true")]);
+        row("warm `realm exec -- true`", exec, "bubblewrap", bwrap, 0.5);
+        let [bwrap, run] = medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../srt.json -- true")]);
+        row("`realm run -- true`", run, "bubblewrap", bwrap, 1.5);
+        if let Ok(peers) = std::env::var("REALM_TEST_PEERS") {
+            let peer = |line| medians(9, [&mut || self.run("small", &format!("{peers}/node_modules/.bin/{line}"))])[0];
+            let (codex, srt) = (peer("codex sandbox -- true"), peer("srt --settings ../srt.json true"));
+            row("warm `realm exec -- true`", exec, "`codex sandbox`", codex, 1.0 / 15.0);
+            row("warm `realm exec -- true`", exec, "`srt`", srt, 0.01);
+            row("`realm run -- true`", run, "`srt`", srt, 1.0 / 30.0);
+        }
+        let [bwrap, cold] = medians(21, [&mut each(BWRAP), &mut || self.cold_up("small")]);
+        row("cold `realm up`, daemon start included", cold, "bubblewrap", bwrap, 5.0);
+    }
+
+    fn large(&self) {
+        std::fs::write(self.root.join("off.json"), r#"{"history": {"enabled": false}}"#).expect("a file");
+        for (name, files) in [("10,000", 10_000), ("100,000", 100_000)] {
+            self.tree(name, files);
+            let copy = self.run(".", &format!("cp -a {name} {name}-copy"));
+            row(
+                &format!("first `realm up` and checkpoint, {name} files"),
+                self.run(name, "realm up"),
+                "`cp -a`",
+                copy,
+                1.5,
+            );
+            let (twin, off) = (format!("{name}-copy"), "realm --policy ../off.json exec -- true");
+            let exec = |folder| move || self.run(folder, "realm exec -- true");
+            let [small, large, without] =
+                medians(300, [&mut exec("small"), &mut exec(name), &mut || self.run(&twin, off)]);
+            row(&format!("`realm exec -- true`, {name} files"), large, "20 files", small, 1.1);
+            row(&format!("`realm exec -- true`, {name} files"), large, "history off", without, 1.1);
+            let change = |folder| move || self.run(folder, "realm exec -- sh -c 'echo $$ > changed'");
+            let [small, large] = medians(100, [&mut change("small"), &mut change(name)]);
+            row(&format!("a command that changes one of {name} files"), large, "20 files", small, 1.1);
+            self.run(&twin, "realm down");
+        }
+
+        let [find, again] = medians(5, [&mut || self.run("100,000", "find ."), &mut || self.cold_up("100,000")]);
+        row("`realm up` again, 100,000 files", again, "`find`", find, 2.0);
+    }
+
+    fn builds(&self) {
+        self.tree("repository", 10_000);
+        self.run("repository", "sh -c 'git init -q && git add . && git -c user.name=a -c user.email=a@b.test -c gc.auto=0 commit -qm a && sleep 1 && git status'");
+        self.run(".", &format!("git clone -q '{}' project", env!("CARGO_MANIFEST_DIR")));
+        // The sandbox reports the time itself, which leaves Realm's own start-up aside.
+        let time = |folder, prefix: &str, script: &str| -> f64 {
+            let line = format!(
+                "{prefix} bash -c 's=$EPOCHREALTIME; {script} >/dev/null && echo $(( ${{EPOCHREALTIME/./}} - ${{s/./}} ))'"
+            );
+            self.output(folder, &line).trim().parse::<f64>().expect(script) / 1e6
+        };
+        for (name, folder, script, rounds) in [
+            ("`git status`, 10,000 files", "repository", "git status", 101),
+            (
+                "`cargo build` of two dependencies",
+                "project",
+                "rm -rf target; cargo build -q --offline -p httparse -p mio",
+                9,
+            ),
+        ] {
+            let [outside, inside] =
+                medians(rounds, [&mut || time(folder, "", script), &mut || time(folder, "realm exec --", script)]);
+            row(name, inside, "outside", outside, 1.03);
+        }
+    }
+
+    fn streams(&self) {
+        let through = |prefix: &str| {
+            self.run("small", &format!("sh -c '{prefix} dd if=/dev/zero bs=64k count=16k status=none | cat'"))
+        };
+        let [bare, realm] = medians(5, [&mut || through(""), &mut || through(&format!("{REALM} exec --"))]);
+        row("1 GiB of output", realm, "bare pipe", bare, 1.0 / 0.9);
+
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+        let port = listener.local_addr().expect("a port").port();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let (mut size, block) = ([0; 8], [0; 128 << 10]);
+                stream.read_exact(&mut size).expect("a size");
+                let size = u64::from_le_bytes(size) as usize;
+                (0..size)
+                    .step_by(block.len())
+                    .for_each(|sent| stream.write_all(&block[..block.len().min(size - sent)]).expect("a reader"));
+            }
+        });
+        self.tree("net", 1);
+        std::fs::copy(std::env::current_exe().expect("this program"), self.root.join("net/client")).expect("a copy");
+        self.run("net", &format!("realm allow localhost:{port}"));
+        let fetch = |prefix, bytes, times| {
+            self.output("net", &format!("{prefix} ./client --client {port} {bytes} {times}"))
+                .trim()
+                .parse()
+                .expect("a time")
+        };
+        let [direct, realm] = medians(5, [&mut || fetch("", GIB, 1), &mut || fetch("realm exec --", GIB, 1)]);
+        row("1 GiB through egress", realm, "direct loopback", direct, 2.0);
+        let [direct, realm] = medians(3, [&mut || fetch("", 1, 300), &mut || fetch("realm exec --", 1, 300)]);
+        row("a new connection and one byte", realm, "direct, plus 1 ms", direct + 0.001, 1.0);
+    }
+
+    fn footprint(&self) {
+        self.run("small", "realm down --all");
+        self.run("small", "realm exec -- true");
+        let status: Value = serde_json::from_str(&self.output("small", "realm status --json")).expect("a status");
+        let sum = |file: &str, key: &str| {
+            let line = format!("sh -c 'cat /proc/{}/{file}'", status["daemonPid"]);
+            let text = self.output(".", &line);
+            text.lines()
+                .filter(|line| line.contains(key))
+                .filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok())
+                .sum::<f64>()
+        };
+        let (resident, switches) = (|| sum("status", "VmRSS") / 1024.0, || sum("task/*/status", "ctxt_switches"));
+        let pause = |seconds| std::thread::sleep(std::time::Duration::from_secs(seconds));
+        pause(1);
+        let (one, before) = (resident(), switches());
+        pause(5);
+        println!("\nIdle daemon with one session: {one:.1} MiB resident, and {} wake-ups in 5 s.", switches() - before);
+        for n in 0..10 {
+            self.tree(&format!("more{n}"), 20);
+            self.run(&format!("more{n}"), "realm exec -- true");
+        }
+        println!("Each further session: {:.2} MiB in the daemon.", (resident() - one) / 10.0);
+        let mut call = self.mcp("small");
+        for (calls, total) in [(10_000, "10,000"), (90_000, "100,000")] {
+            let mean = (0..calls).map(|_| call()).sum::<f64>() / f64::from(calls) * 1e3;
+            let counts = format!(
+                "sh -c 'ls /proc/{}/fd | wc -l; wc -l < /proc/{1}/mountinfo; wc -w < /proc/{1}/task/{1}/children'",
+                status["daemonPid"], status["runnerPid"]
+            );
+            let counts = self.output(".", &counts).split_whitespace().collect::<Vec<_>>().join(", ");
+            println!(
+                "After {total} calls of {mean:.2} ms: {:.1} MiB; descriptors, mounts and children: {counts}.",
+                resident()
+            );
+        }
+    }
+}
+
+/// Fetches `bytes` from the benchmark's server, `times` over, and prints the median time.
+fn client(port: u16, bytes: u64, times: usize) {
+    let mut buffer = vec![0; 128 << 10];
+    let mut fetch = || {
+        timed(|| {
+            let mut stream = TcpStream::connect(("127.0.0.1", port)).expect("a connection");
+            stream.write_all(&bytes.to_le_bytes()).expect("a server");
+            assert_eq!(
+                std::iter::from_fn(|| stream.read(&mut buffer).ok().filter(|&size| size > 0)).sum::<usize>() as u64,
+                bytes
+            );
+        })
+    };
+    println!("{}", medians(times, [&mut fetch])[0]);
+}
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [_, port, bytes, times] = &arguments[..]
+        && arguments[0] == "--client"
+    {
+        return client(port.parse().expect("a port"), bytes.parse().expect("a size"), times.parse().expect("a count"));
+    }
+    let bench = Bench { root: tempfile::tempdir().expect("a folder").keep() };
+    std::fs::create_dir(bench.root.join("own")).expect("a folder");
+    bench.tree("small", 20);
+    bench.run("small", "git init -q");
+    println!("| Measure | Realm | Peer | Peer's time | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|");
+    let sections = [
+        ("commands", Bench::commands as fn(&Bench)),
+        ("large", Bench::large),
+        ("builds", Bench::builds),
+        ("streams", Bench::streams),
+        ("footprint", Bench::footprint),
+    ];
+    for (_, section) in
+        sections.iter().filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|word| word == name))
+    {
+        section(&bench);
+    }
+    bench.run("small", "realm down --all");
+    realm::sys::dir::remove_tree(&bench.root).expect("to clean up");
+}

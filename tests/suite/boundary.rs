@@ -1,0 +1,119 @@
+//! What a command cannot reach.
+
+use crate::world::*;
+use serde_json::json;
+use std::os::unix::net::UnixListener;
+
+#[test]
+fn writes_land_only_in_the_workspace_and_private_folders() {
+    let world = World::new();
+    world.inside("echo x > inside && echo x > ~/private && echo x > /tmp/realm-private-$$ && echo $$ > pid").ok();
+    assert!(world.has("inside") && !world.has("~/private"));
+    assert!(!world.has(&format!("/tmp/realm-private-{}", world.read("pid").trim())));
+    for path in ["../beside", "/usr/realm-test", "/etc/realm-test", "/realm-test"] {
+        world.inside(&format!("echo x > {path}")).fails_with("allowWrite");
+        assert!(!world.has(path));
+    }
+    world.realm(&["restart"]).ok();
+    assert_eq!(world.inside("cat ~/private").ok(), "x");
+}
+
+#[test]
+fn the_hosts_home_and_realms_own_files_are_out_of_sight() {
+    let world = World::new();
+    world.write("~/.ssh/id_ed25519", "key");
+    world.write("~/notes/a", "note");
+    world.inside("cat ~/.ssh/id_ed25519").fails_with("credential");
+    world.inside("cat ~/notes/a").fails_with("allowRead");
+    world.policy(json!({"filesystem": {"allowRead": ["~"]}}));
+    assert_eq!(world.inside("cat ~/notes/a").ok(), "note");
+    world.inside("cat ~/.ssh/id_ed25519").fails_with("Permission denied");
+    world.host("test -S ~/.local/state/realm/control.sock").ok();
+    world.inside("ls ~/.local/state/realm/control.sock").fails_with("Permission denied");
+}
+
+#[test]
+fn a_callers_token_is_in_no_process_unless_the_policy_passes_it() {
+    let mut world = World::new();
+    world.set("SERVICE_TOKEN", "hunter2-token");
+    let search = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; true";
+    assert!(!world.inside(search).ok().contains("hunter2"));
+    world.policy(json!({"env": {"pass": ["SERVICE_TOKEN"], "set": {"FIXED": "1"}}}));
+    assert_eq!(world.inside("echo $SERVICE_TOKEN $FIXED").ok(), "hunter2-token 1");
+}
+
+#[test]
+fn host_processes_are_invisible_and_the_runner_is_untouchable() {
+    let (world, marker) = (World::new(), marker());
+    let mut outside = world.program("sleep", &[&marker]).spawn().unwrap();
+    let search = "cat /proc/[0-9]*/cmdline 2>/dev/null; true";
+    assert!(world.host(search).ok().contains(&marker) && !world.inside(search).ok().contains(&marker));
+    outside.kill().and_then(|()| outside.wait()).unwrap();
+    world.inside("kill -0 $$ && ls /proc/$$/fd").ok();
+    for attempt in
+        ["kill -0 1", "ls /proc/1/fd/0", "cat /proc/1/environ", "cat /proc/1/mem", "prlimit --pid 1 --nofile=4"]
+    {
+        assert_ne!(world.inside(attempt).code, 0, "{attempt}");
+    }
+    assert_eq!(world.realm(&["exec", "--", "ls", "/proc/self/fd"]).ok(), "0\n1\n2\n3");
+}
+
+#[test]
+fn privileges_cannot_be_regained() {
+    let world = World::new();
+    world.host("unshare --user true").ok();
+    world.inside("unshare --user true").fails_with("not permitted");
+    assert_eq!(world.inside("grep -c 'Cap.*0000000000000000' /proc/self/status").ok(), "5");
+    for file in ["/proc/sys/kernel/core_pattern", "/proc/sysrq-trigger"] {
+        assert_ne!(world.inside(&format!("test -w {file}")).code, 0, "{file}");
+    }
+    assert_ne!(world.inside("head -c0 /etc/shadow").code, 0);
+}
+
+#[test]
+fn a_hosts_socket_in_the_workspace_cannot_be_connected_to() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let world = World::new();
+    let _server = UnixListener::bind(world.path("host.sock")).unwrap();
+    let connect = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"host.sock\")'";
+    world.host(connect).ok();
+    world.inside(connect).fails_with("Error");
+}
+
+#[test]
+fn nothing_in_the_workspace_or_private_home_widens_the_next_start() {
+    let mut world = World::new();
+    world.write("~/secret/tool", "private");
+    world.write("~/.npm/_cacache/x", "");
+    world.set("PATH", format!("{0}/bin:{0}/linked:/usr/bin:/bin", world.workspace.display()));
+    world.policy(json!({"filesystem": {"allowWrite": ["out"]}}));
+    world.inside("mkdir bin && ln -s ~/secret/tool bin/tool && ln -s ~/secret linked && ln -s ~/secret out").ok();
+    world
+        .inside("rm -r ~/.gitconfig ~/.config/git && ln -s ~/secret/tool ~/.gitconfig && ln -s ~/secret ~/.config/git")
+        .ok();
+    world.realm(&["restart"]).ok();
+    world.inside("cat ~/secret/tool").fails_with("No such file");
+    assert_eq!(world.host("ls ~/secret; cat ~/secret/tool").ok(), "tool\nprivate");
+}
+
+#[test]
+fn limits_are_enforced_or_said_not_to_be() {
+    let world = World::new();
+    let allocate = "dd if=/dev/zero of=/dev/null bs=100M count=1";
+    world.inside(allocate).ok();
+    world.policy(json!({"limits": {"memoryMb": 64, "cpus": 1, "pids": 16}}));
+    assert_ne!(world.inside(allocate).code, 0);
+    assert_eq!(world.inside("df --output=size -m /tmp | tail -1").ok().trim(), "64");
+    let protections = world.status()["protections"].as_array().unwrap().clone();
+    let find = |name: &str| protections.iter().find(|found| found["name"] == name).unwrap().clone();
+    assert_eq!(find("memory-limit")["status"], "enforced");
+    assert!(find("cpu-limit")["why"] == "cgroup v2 cpu.max" || world.inside("nproc").ok() == "1");
+    if find("pids-limit")["status"] == "enforced" {
+        world.realm(&["exec", "--", "sh", "-c", "for i in $(seq 24); do sleep 2 & done"]).fails_with("fork");
+    } else {
+        world.policy(json!({"mode": "fail-closed", "limits": {"pids": 16}}));
+        world.realm(&["up"]).fails_with("pids-limit cannot be enforced");
+    }
+}

@@ -1,0 +1,64 @@
+//! Help, `doctor`, and looking after Realm's own files.
+
+use crate::world::*;
+use clap::CommandFactory;
+use realm::surface::cli::args::Cli;
+
+#[test]
+fn every_command_has_examples_that_parse() {
+    for command in Cli::command().get_subcommands() {
+        let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
+        for line in help.lines().skip(1) {
+            let words = shlex::split(line)
+                .unwrap()
+                .into_iter()
+                .skip_while(|word| word != "realm")
+                .take_while(|word| word != ">" && word != "<");
+            Cli::command().try_get_matches_from(words).unwrap_or_else(|error| panic!("{line}: {error}"));
+        }
+    }
+}
+
+#[test]
+fn usage_errors_closed_pipes_completions_and_man_pages() {
+    let world = World::new();
+    assert_eq!(world.realm(&["stauts"]).fails_with("status").code, 2);
+    assert_eq!(
+        world.host("for c in 'policy schema' 'completions zsh' doctor --help; do $R $c | true; done 2>&1").ok(),
+        ""
+    );
+    world.host("$R completions bash | bash -n && $R man ../man && test -s ../man/realm-undo.1").ok();
+}
+
+#[test]
+fn doctor_tries_a_sandbox_and_starts_no_daemon() {
+    let world = World::new();
+    let report = world.realm(&["doctor", "--json"]).json();
+    assert_eq!((&report["ok"], &report["errors"]), (&true.into(), &serde_json::json!([])));
+    assert_eq!(world.host("ls ~/.local/state/realm").ok(), "");
+}
+
+#[test]
+fn where_namespaces_are_refused_nothing_runs_and_doctor_names_the_cause() {
+    let world = World::new();
+    // The limit that is lowered is that of a user namespace of this test's own.
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces; $R doctor; echo $?; $R exec -- touch ran; echo $?; $R status; $R down --all";
+    let out = world.host(&format!("unshare --user --map-root-user sh -c '{script}'")).ok();
+    assert!(
+        out.contains("sysctl -w user.max_user_namespaces")
+            && out.contains("\n1\n125\nrealm disconnected")
+            && !world.has("ran"),
+        "{out}"
+    );
+}
+
+#[test]
+fn state_is_shown_pruned_and_purged() {
+    let world = World::new().up();
+    let count = |flags: &[&str]| {
+        world.realm(&[&["state", "--json"], flags].concat()).json()["workspaces"].as_array().unwrap().len()
+    };
+    world.host("mkdir ../gone && $R -C ../gone up && $R -C ../gone down && rmdir ../gone").ok();
+    assert_eq!([count(&[]), count(&["--prune"]), count(&["--purge"])], [2, 1, 0]);
+    assert!(!world.state().exists());
+}

@@ -1,0 +1,74 @@
+//! Git in every kind of work tree.
+
+use crate::world::*;
+use serde_json::json;
+
+const DAY: &str = "set -e; echo b > b; git add b; git commit -qm b; git switch -qc topic; echo c > c; git add c; git stash -q; \
+    git stash pop -q; git commit -qm c; git rebase -q --force-rebase HEAD~2; git log -1 --format='%an %ae'";
+
+#[test]
+fn a_checkout_works_with_the_users_identity_aliases_and_ignores_and_no_helper() {
+    let world = World::with_repository();
+    world.host("git config --global alias.st 'status --porcelain' && git config --global credential.helper store && mkdir ~/.config/git && echo '*.log' > ~/.config/git/ignore && touch x.log untracked .env").ok();
+    assert_eq!(world.inside(DAY).ok(), "Test User user@example.test");
+    assert_eq!(world.inside("git st").ok(), world.host("git st").ok());
+    assert_eq!(world.host("git st").ok(), "?? .env\n?? untracked");
+    assert_eq!(world.inside("git config credential.helper").ok(), "");
+    world.inside("git init -q new && git clone -q . copy && git worktree add -q linked -b other && git worktree remove linked && rm -rf new copy").ok();
+}
+
+#[test]
+fn linked_worktrees_and_submodules_work_and_keep_their_hooks_protected() {
+    for layout in [
+        "git worktree add -q ../tree -b side",
+        "git worktree add -q ../tree -b side && echo 'gitdir: ../work/.git/worktrees/tree' > ../tree/.git",
+        "git clone -q --bare . ../bare.git && git -C ../bare.git worktree add -q ../tree -b side",
+        "git init -q ../super && git -C ../super -c protocol.file.allow=always submodule add -q ../work tree && ln -s super/tree ../tree",
+    ] {
+        let mut world = World::with_repository();
+        world.host(layout).ok();
+        world.workspace = world.root.join("tree").canonicalize().unwrap();
+        assert_eq!(world.inside(DAY).ok(), "Test User user@example.test", "{layout}");
+        world.inside("echo x > \"$(git rev-parse --git-path hooks)/pre-commit\"").fails_with("git-config");
+        world.inside("echo 'gitdir: /x' > .git").fails_with("git-config");
+    }
+}
+
+#[test]
+fn hooks_and_config_are_protected_unless_the_policy_allows_them() {
+    let world = World::with_repository();
+    let attempts = ["echo x > .git/hooks/pre-commit", "git config core.hooksPath x", "mv .git old"];
+    for attempt in attempts {
+        world.inside(attempt).fails_with("allowGitConfig");
+    }
+    assert!(world.inside("echo ../x > .git/commondir").err.contains("moved to") && !world.has(".git/commondir"));
+    world.host("mkdir hooks && git config core.hooksPath hooks").ok();
+    world.inside("git config user.name x").fails_with("git-config");
+    world.inside("echo x > hooks/pre-commit").fails_with("git-config");
+    world.policy(json!({"filesystem": {"allowGitConfig": true}}));
+    world.inside(&attempts.join(" && ")).ok();
+}
+
+#[test]
+fn a_repository_made_inside_may_be_set_up_but_not_made_to_run_anything() {
+    let world = World::new();
+    assert_eq!(world.inside("git init -q").err, "");
+    assert_eq!(
+        world.inside("git remote add origin https://example.test/r && git commit -q --allow-empty -m first").err,
+        ""
+    );
+    let ran = world.inside("echo x > .git/hooks/post-checkout; git config core.fsmonitor 'touch ../ran'");
+    assert!(!world.has(".git/hooks/post-checkout") && !world.has(".git/config") && !world.has("../ran"), "{ran:?}");
+}
+
+#[test]
+fn a_rewritten_git_file_opens_no_other_repository() {
+    let world = World::new();
+    world.host("git init -q ../victim && git -C ../victim commit -q --allow-empty -m x && git -C ../victim worktree add -q ../theirs").ok();
+    world.policy(json!({"filesystem": {"allowGitConfig": true}}));
+    for target in ["victim/.git", "victim/.git/worktrees/theirs"] {
+        world.inside(&format!("echo 'gitdir: ../{target}' > .git")).ok();
+        world.realm(&["restart"]).ok();
+        world.inside("ls ../victim/.git").fails_with("No such file");
+    }
+}

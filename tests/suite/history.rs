@@ -1,0 +1,141 @@
+//! `history`, `diff` and `undo`.
+
+use crate::world::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+const FINGERPRINT: &str = "find . -mindepth 1 -printf '%p %y %m %l\\n' -type f -exec sha256sum {} + | sort";
+
+fn entries(world: &World) -> Vec<serde_json::Value> {
+    world.realm(&["history", "--json"]).json()["entries"].as_array().unwrap().clone()
+}
+
+#[test]
+fn each_call_that_changes_something_is_an_entry_and_undo_can_be_undone() {
+    let world = World::with_repository();
+    world.inside("true; git status").ok();
+    world.inside("echo b > b; echo changed > a.txt").ok();
+    world.realm(&["checkpoint", "mark"]).ok();
+    world.call("write", json!({"path": "c", "content": "c"}));
+    let labels: Vec<_> = entries(&world)
+        .iter()
+        .map(|entry| format!("{} {} {}", entry["kind"], entry["added"], entry["modified"]))
+        .collect();
+    assert_eq!(labels, [r#""call" 1 1"#, r#""checkpoint" 0 0"#, r#""call" 1 0"#]);
+    assert_eq!(world.realm(&["undo", "--dry-run"]).ok(), "would remove c");
+    assert_eq!(world.host("$R undo; ls; $R undo; ls").ok(), "removed c\na.txt\nb\nrestored c\na.txt\nb\nc");
+    world.host("$R down --all && $R undo mark && $R undo start -- a.txt").ok();
+    assert_eq!(world.host("ls; cat a.txt").ok(), "a.txt\nb\na");
+}
+
+#[test]
+fn git_applies_the_diff() {
+    let world = World::with_repository();
+    world.host("printf 'x\\r\\ny\\rz' > 'é b'; echo gone > gone; echo t > turn; head -c 300 /dev/urandom > bin; cp -a . ../copy").ok();
+    world.inside("echo more >> 'é b'; rm gone turn; ln -s a.txt turn; chmod +x a.txt; touch empty; mkdir d; printf new > 'd/n w'; head -c 999 /dev/urandom > bin").ok();
+    world.host("$R diff | git -C ../copy apply").ok();
+    let files = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec sha256sum {} + | sort";
+    assert_eq!(world.host(files).ok(), world.host(&format!("cd ../copy; {files}")).ok());
+    assert!(world.realm(&["diff", "--stat"]).ok().contains("7 files changed"));
+}
+
+#[test]
+fn the_users_edits_are_kept_and_a_conflict_changes_nothing() {
+    let world = World::new();
+    world.host("echo 1 | tee a b mine").ok();
+    world.inside("echo 2 | tee a b").ok();
+    world.host("echo user | tee mine b").ok();
+    assert_eq!(world.realm(&["undo"]).fails_with("outside the realm: b;").code, 1);
+    assert_eq!(world.host("cat a b; $R undo -- a >/dev/null; cat a b mine").ok(), "2\nuser\n1\nuser\nuser");
+    world.inside("(until [ -e go ]; do sleep 0.05; done; echo job > late) &").ok();
+    world.host("touch go; until [ -s late ]; do sleep 0.05; done; $R undo start -- late; test -e late; $R undo --background start -- late; ! test -e late").ok();
+}
+
+#[test]
+fn ignored_output_is_left_out_but_an_agents_ignore_rule_hides_nothing() {
+    let world = World::with_repository();
+    world.write(".gitignore", "build/\n");
+    world.inside("mkdir build; echo x > build/out").ok();
+    assert!(entries(&world).is_empty());
+    world.inside("echo '*' >> .gitignore").ok();
+    world.realm(&["restart"]).ok();
+    world.inside("echo ruined > a.txt; echo x > planted").ok();
+    world.realm(&["undo"]).ok();
+    assert_eq!(world.host("ls; cat a.txt").ok(), "a.txt\nbuild\na");
+}
+
+#[test]
+fn a_deleted_repository_comes_back_only_with_the_git_flag() {
+    let world = World::with_repository();
+    assert_ne!(world.inside("rm -rf .git a.txt").code, 0);
+    world.host("$R undo && test -e a.txt && ! test -e .git/HEAD && $R undo --git start").ok();
+    assert_eq!(world.host("git fsck 2>&1; git status --porcelain; git log --format=%s").ok(), "first");
+}
+
+#[test]
+fn the_store_is_bounded_and_says_what_it_leaves_out() {
+    let world = World::new();
+    world.policy(json!({"history": {"maxBytes": 1_000_000}}));
+    assert!(world.inside("head -c 400000 /dev/urandom > big").err.contains("history does not hold big"));
+    let notices: String = (0..12).map(|_| world.inside("head -c 150000 /dev/urandom > f").err).collect();
+    assert!(notices.contains("history is full"), "{notices}");
+    let used: u64 = world.host("du -sb ~/.local/state/realm/workspaces/*/history | cut -f1").ok().parse().unwrap();
+    assert!(used <= 1_000_000 && entries(&world)[0]["id"].as_u64() > Some(1), "{used}");
+    assert_eq!(world.realm(&["undo"]).ok(), "restored f");
+}
+
+#[test]
+fn a_damaged_object_stops_the_undo_before_it_changes_anything() {
+    let world = World::new();
+    world.host("echo one > a; echo two > b").ok();
+    world.inside("echo new | tee a b").ok();
+    world.host("echo bad > $(grep -rlx two ~/.local/state/realm/workspaces/*/history/objects)").ok();
+    world.realm(&["undo"]).fails_with("HISTORY_DAMAGED");
+    assert_eq!(world.host("cat a b").ok(), "new\nnew");
+}
+
+#[test]
+fn a_rewrite_of_the_same_size_and_time_is_seen_and_restoring_follows_no_symlink() {
+    let world = World::new();
+    world.host("mkdir d ../outside; echo 1 | tee a d/f").ok();
+    world.inside("touch -r a /tmp/t; echo 2 > a; touch -r /tmp/t a; rm -r d; ln -s ../outside d").ok();
+    world.realm(&["undo"]).ok();
+    assert_eq!(world.host("cat a d/f; ls ../outside").ok(), "1\n1");
+}
+
+fn operation() -> impl Strategy<Value = String> {
+    let path = || "[abc](/[abc]){0,2}";
+    let templates = vec![
+        "echo N > P",
+        "echo N >> P",
+        "mkdir -p P",
+        "rm -rf P",
+        "mv P Q",
+        "ln -s N P",
+        "ln P Q",
+        "cp -r P Q",
+        "chmod 500 P",
+        "chmod 711 P",
+        "chmod 0 P",
+        ": > P",
+    ];
+    (prop::sample::select(templates), path(), path(), 0..9u8)
+        .prop_map(|(template, p, q, n)| template.replace('P', &p).replace('Q', &q).replace('N', &n.to_string()))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 30, max_shrink_iters: 60, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn undo_gives_back_the_identical_tree(calls in prop::collection::vec(prop::collection::vec(operation(), 1..8), 1..4)) {
+        let world = World::new();
+        world.host("mkdir -p a/a a/b c; echo 1 > a/a/a; echo 2 > b; ln -s ../b c/a; echo 3 > a/c; chmod 600 b").ok();
+        let before = world.host(FINGERPRINT).ok();
+        for call in &calls {
+            world.inside(&call.join("; "));
+        }
+        world.realm(&["undo", "start"]).ok();
+        prop_assert_eq!(world.host(FINGERPRINT).ok(), before);
+    }
+}

@@ -1,0 +1,22 @@
+//! The black-box suite. It drives the real binary, on the backend that `REALM_TEST_BACKEND` names.
+//!
+//! A test that needs a program that is missing says so and passes, unless `REALM_TEST_STRICT` is set. That variable
+//! lists the needs that may still be missing.
+
+mod boundary;
+mod command_line;
+mod daemon;
+mod everyday;
+mod exec;
+mod faults;
+mod git;
+mod history;
+mod hosts;
+mod network;
+mod oneshot;
+mod policy;
+mod secrets;
+mod terminal;
+mod tools;
+mod verifier;
+mod world;

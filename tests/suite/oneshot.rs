@@ -1,0 +1,163 @@
+//! `realm run` and `realm wrap`.
+
+use crate::network::web;
+use crate::world::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use std::os::unix::net::UnixListener;
+
+/// Settings in full, as sandbox-runtime requires them.
+fn settings(world: &World, network: Value, filesystem: Value) {
+    let mut all = json!({"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}});
+    for (section, given) in [("network", network), ("filesystem", filesystem)] {
+        given.as_object().unwrap().iter().for_each(|(key, value)| all[section][key] = value.clone());
+    }
+    world.write("../settings.json", &all.to_string());
+}
+
+fn run(world: &World, script: &str) -> Ran {
+    world.realm(&["run", "--settings", "../settings.json", "--", "bash", "-c", script])
+}
+
+/// Each row: network settings, filesystem settings, a script, and whether it succeeds.
+fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
+    let files = |filesystem: Value, script: &str, passes| (json!({}), filesystem, script.to_owned(), passes);
+    let fetch = |network: Value, passes| {
+        (network, json!({}), format!("curl -fsS --noproxy '' http://127.0.0.1:{port}/"), passes)
+    };
+    vec![
+        files(json!({}), "cat ~/private/a .env && echo x > new && mkdir d && mv new d", true),
+        files(json!({}), "echo x > ~/new", false),
+        files(json!({"allowWrite": []}), "echo x > new", false),
+        files(json!({"allowWrite": ["~/private"]}), "echo x > ~/private/new", true),
+        files(json!({"denyRead": ["~/private"]}), "cat ~/private/a", false),
+        files(json!({"denyRead": ["~/private"], "allowRead": ["~/private/open"]}), "cat ~/private/open/a", true),
+        files(json!({"denyRead": ["**/*.txt"]}), "grep -q a a.txt", false),
+        files(json!({"denyWrite": ["a.txt"]}), "echo x > a.txt", false),
+        files(json!({"denyWrite": ["absent/file"]}), "mkdir -p absent && echo x > absent/file", false),
+        files(json!({}), "echo x > .bashrc", false),
+        files(json!({}), "echo x >> .git/config", false),
+        files(json!({"allowGitConfig": true}), "git config user.name x", true),
+        files(json!({"allowGitConfig": true}), "echo x > .git/hooks/pre-commit", false),
+        fetch(json!({}), false),
+        fetch(json!({"allowedDomains": ["127.0.0.1"]}), true),
+        fetch(json!({"allowedDomains": ["127.0.0.1"], "deniedDomains": ["*"]}), false),
+    ]
+}
+
+fn check_table(passes: impl Fn(&World, &str) -> Ran) {
+    for (network, filesystem, script, expected) in table(web()) {
+        let world = World::with_repository();
+        world.host("mkdir -p ~/private/open; echo a | tee .env ~/private/a ~/private/open/a").ok();
+        settings(&world, network, filesystem);
+        let ran = passes(&world, &script);
+        assert_eq!(ran.code == 0, expected, "{script} under {}: {ran:?}", world.read("../settings.json"));
+    }
+}
+
+#[test]
+fn the_settings_mean_what_they_say() {
+    if !lacks(&["curl"]) {
+        check_table(run);
+    }
+}
+
+#[test]
+fn sandbox_runtime_agrees_on_the_same_table() {
+    if let Some(peers) = peers() {
+        let srt = format!("{peers}/node_modules/.bin/srt");
+        check_table(|world, script| {
+            world.program(&srt, &["--settings", "../settings.json", "-c", script]).output().unwrap().into()
+        });
+    }
+}
+
+#[test]
+fn host_sockets_are_closed_unless_listed_and_a_programs_own_work() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let world = World::new();
+    let _servers = ["~/listed", "~/other"].map(|path| UnixListener::bind(world.path(path)).unwrap());
+    let connect =
+        |path| format!("python3 -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])' {path}");
+    settings(&world, json!({"allowUnixSockets": ["~/listed"]}), json!({}));
+    run(&world, &connect("~/listed")).ok();
+    run(&world, &connect("~/other")).fails_with("Error");
+    run(&world, "cd $TMPDIR; python3 -c 'from socket import *; s = socket(AF_UNIX); s.bind(\"s\"); s.listen(); socket(AF_UNIX).connect(\"s\")'").ok();
+    settings(&world, json!({"allowAllUnixSockets": true}), json!({}));
+    run(&world, &connect("~/other")).ok();
+}
+
+#[test]
+fn nothing_is_left_running_or_on_disk_even_after_a_kill() {
+    let (world, marker) = (World::new(), marker());
+    settings(&world, json!({}), json!({"allowWrite": [".", "~"], "denyWrite": ["absent/file"]}));
+    let listing = || world.host("find .. | sort").ok();
+    let before = listing();
+    assert_eq!(
+        world
+            .host(&format!(
+                "echo in | $R run --settings ../settings.json -- sh -c 'sleep {marker} & cat; exit 3'; echo $?"
+            ))
+            .ok(),
+        "in\n3"
+    );
+    assert_eq!((sleepers(&marker), listing()), (0, before.clone()));
+    let mut client = world.command(&["run", "--settings", "../settings.json", "--", "sleep", &marker]).spawn().unwrap();
+    eventually("it runs", || sleepers(&marker) == 1);
+    run(&world, "true").ok();
+    assert!(world.has("absent/file"), "a second sandbox took the first one's placeholder");
+    client.kill().and_then(|()| client.wait()).unwrap();
+    eventually("all is as before", || sleepers(&marker) == 0 && listing() == before);
+}
+
+#[test]
+fn bad_or_weakening_settings_never_run_the_command() {
+    let world = World::new();
+    run(&world, "touch ran").fails_with("does not exist");
+    for (text, words) in [
+        ("", "empty"),
+        ("{}", "neither"),
+        (r#"{"netwrk": {}}"#, "`network`"),
+        (r#"{"network": {"httpProxyPort": 1}}"#, "httpProxyPort"),
+    ] {
+        world.write("../settings.json", text);
+        assert_eq!(run(&world, "touch ran").fails_with(words).code, 125);
+    }
+    assert!(!world.has("ran"));
+    world.write("../settings.json", r#"{"filesystem": {}, "allowPty": true, "ripgrep": {"command": "rg"}, "ignoreViolations": {"touch": ["quiet"]}}"#);
+    let ran = run(&world, "touch ./loud; touch ./quiet").fails_with("`allowPty` has no effect");
+    assert!(ran.err.contains("realm: loud") && !ran.err.contains("realm: quiet") && !world.has("quiet"), "{ran:?}");
+}
+
+#[test]
+fn the_node_example_in_the_manual_runs() {
+    if lacks(&["node"]) {
+        return;
+    }
+    let mut world = World::new();
+    let example =
+        include_str!("../../docs/run.md").split("```js\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    world.write("example.mjs", example);
+    world.host("mkdir ../bin && ln -s $R ../bin/realm").ok();
+    world.set("PATH", format!("{}/bin:{}", world.root.display(), world.env[0].1));
+    assert_eq!(world.host("node example.mjs").ok(), "hello");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_wrapped_command_reaches_its_shell_byte_for_byte(text in "[-a '\"$`\\\\!;&|()\n*~=#é]{0,24}", name in "[a '\"$`\\\\!;*\né]{1,8}") {
+        let world = World::at(&format!("w{name}"));
+        world.write(&name, r#"{"filesystem": {}}"#);
+        world.write("show", "#!/bin/sh\nprintf '%s.' \"$3\"");
+        world.host("chmod +x show").ok();
+        let line = world.realm(&["wrap", "--settings", &name, "--shell", "./show", "--", &text]).out;
+        for shell in ["sh", "bash", "zsh"].into_iter().filter(|shell| !lacks(&[shell])) {
+            prop_assert_eq!(Ran::from(world.program(shell, &["-c", &line]).output().unwrap()).ok(), format!("{text}."));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A home, a workspace and a daemon of one test's own.
+
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+pub struct World {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into();
+        Self { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    }
+}
+
+impl Ran {
+    /// Its output, without the last line end.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:#?}");
+        self.out.trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn fails_with(self, words: &str) -> Self {
+        assert!(
+            self.code != 0 && (self.err.contains(words) || self.out.contains(words)),
+            "wanted {words:?}: {self:#?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("not JSON: {self:#?}"))
+    }
+}
+
+pub fn binary() -> String {
+    std::env::var("REALM_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_realm").into())
+}
+
+pub fn backend() -> String {
+    std::env::var("REALM_TEST_BACKEND").unwrap_or("native".into())
+}
+
+/// Whether the test must be skipped for want of `need`.
+pub fn skips(need: &str, is_met: bool) -> bool {
+    let allowed =
+        std::env::var("REALM_TEST_STRICT").map_or(true, |list| list.split(',').any(|excused| excused == need));
+    assert!(is_met || allowed, "this test needs {need}");
+    if !is_met {
+        writeln!(std::io::stderr(), "skipped: {} needs {need}", std::thread::current().name().unwrap()).unwrap();
+    }
+    !is_met
+}
+
+pub fn lacks(programs: &[&str]) -> bool {
+    let has = |program: &str| {
+        Command::new("sh").args(["-c", "command -v \"$0\"", program]).output().unwrap().status.success()
+    };
+    programs.iter().any(|program| skips(program, has(program)))
+}
+
+/// The folder where `.ci/run` has installed the real clients and hosts.
+pub fn peers() -> Option<String> {
+    std::env::var("REALM_TEST_PEERS").ok().or_else(|| skips("peers", false).then_some(None)?)
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn signal(pid: u64, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// A number of seconds to sleep that no other test uses, by which the process can be found.
+pub fn marker() -> String {
+    format!("300.{}", u32::from_le_bytes(realm::sys::random().unwrap()))
+}
+
+pub fn sleepers(marker: &str) -> usize {
+    let lines =
+        std::fs::read_dir("/proc").unwrap().filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
+    lines.filter(|line| *line == format!("sleep\0{marker}\0").as_bytes()).count()
+}
+
+pub fn feed(mut command: Command, input: &[u8]) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input).ok());
+        child.wait_with_output().unwrap()
+    })
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::at("work")
+    }
+
+    pub fn at(workspace: &str) -> Self {
+        let root = tempfile::Builder::new().prefix("realm-test-").tempdir().unwrap().keep().canonicalize().unwrap();
+        let (home, workspace) = (root.join("home"), root.join(workspace));
+        let real_home = std::env::var("HOME").unwrap_or_default();
+        let kept =
+            |name: &str, default: &str| (name.into(), std::env::var(name).unwrap_or(format!("{real_home}/{default}")));
+        let mut env = vec![kept("PATH", ""), kept("RUSTUP_HOME", ".rustup"), kept("PYENV_ROOT", ".pyenv")];
+        env.extend(
+            [("HOME", home.to_str().unwrap()), ("LANG", "C.UTF-8"), ("R", &binary())]
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        std::fs::create_dir_all(&workspace).unwrap();
+        let world = Self { root, home, workspace, env };
+        world.write("~/.config/realm/config.json", &json!({"backend": backend()}).to_string());
+        world.write(
+            "~/.gitconfig",
+            "[user]\nname = Test User\nemail = user@example.test\n[init]\ndefaultBranch = main\n",
+        );
+        world
+    }
+
+    /// A workspace that is a repository, with `a.txt` committed.
+    pub fn with_repository() -> Self {
+        let world = Self::new();
+        world.host("git init -q && echo a > a.txt && git add . && git commit -qm first").ok();
+        world
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.env.push((name.into(), value.to_string()));
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").map_or(self.workspace.join(path), |rest| self.home.join(rest))
+    }
+
+    pub fn write(&self, path: &str, content: &str) {
+        std::fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        std::fs::write(self.path(path), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.path(path).symlink_metadata().is_ok()
+    }
+
+    /// Sets the policy, and ends a sandbox that has the old one.
+    pub fn policy(&self, policy: Value) {
+        self.realm(&["down"]).ok();
+        self.write("~/.config/realm/policy.json", &policy.to_string());
+    }
+
+    pub fn program(&self, program: impl AsRef<Path>, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(arguments).env_clear().envs(self.env.clone()).current_dir(&self.workspace).stdin(Stdio::null());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        self.program(binary(), arguments)
+    }
+
+    pub fn realm(&self, arguments: &[&str]) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    /// A script in the sandbox.
+    pub fn inside(&self, script: &str) -> Ran {
+        self.realm(&["exec", "--timeout", "120", "--", "bash", "-c", script])
+    }
+
+    /// A script on the host, where `$R` is Realm.
+    pub fn host(&self, script: &str) -> Ran {
+        self.program("bash", &["-c", script]).output().unwrap().into()
+    }
+
+    pub fn call(&self, tool: &str, input: Value) -> Value {
+        let ran = Ran::from(feed(self.command(&["call", tool, "-"]), input.to_string().as_bytes()));
+        assert_eq!(ran.code, i32::from(ran.json().get("error").is_some()), "{ran:?}");
+        ran.json()
+    }
+
+    /// The code of a call's error, or null.
+    pub fn code(&self, tool: &str, input: Value) -> Value {
+        self.call(tool, input)["error"]["code"].clone()
+    }
+
+    pub fn up(self) -> Self {
+        self.realm(&["up"]).ok();
+        self
+    }
+
+    pub fn status(&self) -> Value {
+        self.realm(&["status", "--json"]).json()
+    }
+
+    /// Kills `daemonPid` or `runnerPid`, and waits for the status to show it.
+    pub fn kill(&self, which: &str) {
+        signal(self.status()[which].as_u64().unwrap(), Signal::KILL);
+        eventually("the status shows the loss", || self.status()["state"] == "error");
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.path("~/.local/state/realm")
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let stopped = self.command(&["down", "--all"]).current_dir(&self.root).output().unwrap();
+        let removed = realm::sys::dir::remove_tree(&self.root);
+        assert!(std::thread::panicking() || (stopped.status.success() && removed.is_ok()), "{stopped:?} {removed:?}");
+    }
+}
