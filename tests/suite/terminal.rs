@@ -35,7 +35,7 @@ impl Drop for Screen {
 #[test]
 fn the_shell_has_a_marked_prompt_job_control_and_full_screen_programs() {
     let Some(screen) = Screen::open() else { return };
-    screen.after(&["$R shell", "Enter"], "(realm) ");
+    screen.after(&["$R shell; echo left $?", "Enter"], "(realm) ");
     screen.after(&["sh -c 'echo wait$((1+1)); exec sleep 60'", "Enter"], "wait2");
     screen.after(&["C-z"], "Stopped");
     screen.after(&["kill -9 %1; sh -c 'echo wait$((1+2)); exec sleep 60'", "Enter"], "wait3");
@@ -47,8 +47,7 @@ fn the_shell_has_a_marked_prompt_job_control_and_full_screen_programs() {
     screen.after(&["ityped", "Escape", ":wq", "Enter"], "(realm) ");
     screen.after(&["less note", "Enter"], "(END)");
     screen.after(&["q"], "(realm) ");
-    screen.after(&["clear; exit 5", "Enter"], "host$");
-    screen.after(&["echo left $?", "Enter"], "left 5");
+    screen.after(&["exit 5", "Enter"], "left 5");
     assert_eq!(screen.0.read("note"), "typed\n");
 }
 

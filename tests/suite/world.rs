@@ -65,7 +65,9 @@ pub fn skips(need: &str, is_met: bool) -> bool {
         std::env::var("REALM_TEST_STRICT").map_or(true, |list| list.split(',').any(|excused| excused == need));
     assert!(is_met || allowed, "this test needs {need}");
     if !is_met {
-        writeln!(std::io::stderr(), "skipped: {} needs {need}", std::thread::current().name().unwrap()).unwrap();
+        // The harness would swallow a print from a test that passes.
+let line = format!("skipped: {} needs {need}\n", std::thread::current().name().unwrap());
+std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     !is_met
 }
