@@ -148,11 +148,17 @@ impl Dispatcher {
             move |desk, _| desk.site.iter_mut().try_for_each(|site| site.stop(&cause)),
             move |dispatcher, outcome| {
                 outcome.unwrap_or_else(|error| log(&error));
-                dispatcher.work(id, |desk, _| desk.close(), |_, _| sys::release_free_memory());
+
                 if is_stopping {
                     dispatcher.apply(id, Event::Stopped);
                 }
             },
+        );
+        // A job of its own, so that `down` does not wait for it; and queued now, ahead of any next start.
+        self.work(
+            id,
+            |desk, _| desk.close().inspect(|()| sys::release_free_memory()),
+            |_, closed| closed.unwrap_or_else(|error| log(&error)),
         );
         for command in due(&self.commands, |command| command.session == id) {
             let waiting: Vec<u64> = self.commands.remove(&command).iter().flat_map(Self::waiting_for).collect();

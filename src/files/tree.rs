@@ -36,6 +36,8 @@ pub struct Survey {
     pub found: Vec<Found>,
     /// Folders that could not be entered, or lie too deep.
     pub unscannable: Vec<PathBuf>,
+    /// Folders that were opened for this survey, outermost first, each with its real mode.
+    pub opened: Vec<(PathBuf, u32)>,
 }
 
 /// Whether `path` is in one of `scopes`.
@@ -149,6 +151,33 @@ impl Tree {
         }
         self.unscannable.extend(survey.unscannable.iter().cloned());
         Survey { scopes, ..survey }
+    }
+
+    /// Surveys again with the user's own closed folders opened, until `close_again`. A command could otherwise keep
+    /// what it has made out of sight with `chmod`.
+    pub fn look_behind_modes(&mut self, mut survey: Survey) -> Survey {
+        for _ in 0..TREE_DEPTH {
+            let (mut opened, mut scopes) = (survey.opened.clone(), survey.scopes.clone());
+            for folder in survey.unscannable.iter().flat_map(|path| path.ancestors()) {
+                let mode =
+                    self.root.stat(folder).map(|stat| stat.st_mode & 0o7777).ok().filter(|mode| mode & 0o500 != 0o500);
+                if let Some(mode) = mode.filter(|mode| self.root.set_folder_mode(folder, mode | 0o500).is_ok()) {
+                    opened.push((folder.into(), mode));
+                    scopes.insert(folder.into(), true);
+                }
+            }
+            if opened.len() == survey.opened.len() {
+                break;
+            }
+            survey = Survey { opened, ..self.look_at(scopes) };
+        }
+        survey
+    }
+
+    pub fn close_again(&self, opened: &[(PathBuf, u32)]) {
+        for (folder, mode) in opened.iter().rev() {
+            crate::sys::best_effort(self.root.set_folder_mode(folder, *mode), "it may have been removed");
+        }
     }
 
     fn walk(&mut self, folder: io::Result<Dir>, path: &Path, survey: &mut Survey) {

@@ -125,12 +125,11 @@ struct Pass {
 impl History {
     /// Adopts the user's edits to ignore files. Returns whether the rules changed, so that all must be surveyed again.
     pub fn follow_ignores(&mut self, tree: &Tree, survey: &Survey, cause: &Cause) -> Result<bool> {
-        if *cause != Cause::Outside && self.index.exists {
-            return Ok(false);
-        }
+        let is_users = *cause == Cause::Outside || !self.index.exists;
         let mut files: Vec<&Path> =
             survey.found.iter().map(|found| &*found.path).filter(|path| Ignores::is_ignore_file(path)).collect();
         files.extend(survey.scopes.keys().filter(|path| Ignores::is_ignore_file(path)).map(|path| &**path));
+        files.retain(|path| is_users || path.ancestors().skip(1).any(|folder| self.is_new_repository(tree, folder)));
         files.sort_by_key(|path| path.iter().count());
         let mut changed = false;
         for path in files {
@@ -151,7 +150,12 @@ impl History {
         if changed {
             self.ignores.save()?;
         }
-        Ok(changed)
+        Ok(changed && is_users)
+    }
+
+    /// The ignore files of a fresh clone can hide nothing that history knows, and its build output should be left out.
+    fn is_new_repository(&self, tree: &Tree, folder: &Path) -> bool {
+        self.index.below(folder).next().is_none() && tree.root.stat(&folder.join(".git/HEAD")).is_ok()
     }
 
     /// Records what `survey` shows to have changed. Paths in `claimed` go to the cause given with each.
@@ -170,7 +174,7 @@ impl History {
                 return Err(Code::Cancelled.into());
             }
             let known = self.index.get(&found.path);
-            let stat = match stat {
+            let mut stat = match stat {
                 Ok(stat) if found.named || known.is_none_or(|known| known.stamp != stamp(&stat)) => stat,
                 Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
                     gone.push(&*found.path);
@@ -178,6 +182,9 @@ impl History {
                 }
                 _ => continue,
             };
+            if let Some((_, mode)) = survey.opened.iter().find(|(folder, _)| *folder == found.path) {
+                stat.st_mode = stat.st_mode & !0o7777 | mode;
+            }
             let (before, stamp) = (known.map(|known| known.node), settled_stamp(&stat, now));
             let after = self
                 .capture(view, &found.path, &stat, before, &mut pass)

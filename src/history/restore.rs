@@ -25,12 +25,12 @@ pub fn apply(changes: &[Change], root: &Dir, store: &Store) -> Result<Vec<String
     // A read-only folder is opened for the work, and gets its mode at the end.
     let mut modes: BTreeMap<&Path, u32> = BTreeMap::new();
     for change in changes {
-        for folder in change.path.path().parent().into_iter().chain([change.path.path()]) {
+        for folder in change.path.path().ancestors().collect::<Vec<_>>().into_iter().rev() {
             if let Some(Node { shape: Shape::Folder, mode, .. }) =
                 describe(root, folder, None).filter(|node| node.mode & 0o700 != 0o700)
             {
                 modes.insert(folder, mode);
-                set_mode(root, folder, mode | 0o700).doing(failed(folder))?;
+                root.set_folder_mode(folder, mode | 0o700).doing(failed(folder))?;
             }
         }
     }
@@ -74,17 +74,13 @@ pub fn apply(changes: &[Change], root: &Dir, store: &Store) -> Result<Vec<String
             _ => put_file(root, path, node.mode, store.get(&node.hash, path)?).doing(failed(path))?,
         }
     }
-    modes.into_iter().rev().try_for_each(|(path, mode)| set_mode(root, path, mode).doing(failed(path)))?;
+    modes.into_iter().rev().try_for_each(|(path, mode)| root.set_folder_mode(path, mode).doing(failed(path)))?;
     Ok(notes)
 }
 
 /// A file that could not be opened is described with no content.
 fn is_unreadable(node: Option<Node>) -> bool {
     node.is_some_and(|node| node.shape == Shape::File && node.hash == [0; 32])
-}
-
-fn set_mode(root: &Dir, folder: &Path, mode: u32) -> io::Result<()> {
-    Ok(rustix::fs::chmod(root.dir(folder)?.proc_path(), Mode::from_raw_mode(mode))?)
 }
 
 fn put_file(root: &Dir, path: &Path, mode: u32, mut content: std::fs::File) -> io::Result<()> {

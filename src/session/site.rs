@@ -168,9 +168,14 @@ impl Site {
 
     /// Brings guards and history up to date with whatever has changed, at the cost of that change.
     pub fn sync(&mut self, cause: &Cause) -> Result<()> {
-        let survey = self.tree.survey();
-        let is_large = survey.found.len() > 10_000;
-        self.review(survey, cause).inspect_err(|error| self.broken = Some(error.clone()))?;
+        let mut survey = self.tree.survey();
+        if *cause != Cause::Outside {
+            survey = self.tree.look_behind_modes(survey);
+        }
+        let (is_large, opened) = (survey.found.len() > 10_000, survey.opened.clone());
+        let reviewed = self.review(survey, cause);
+        self.tree.close_again(&opened);
+        reviewed.inspect_err(|error| self.broken = Some(error.clone()))?;
         if is_large {
             sys::release_free_memory();
         }

@@ -77,6 +77,10 @@ impl Dir {
         Ok(OsString::from_vec(target.into_bytes()).into())
     }
 
+    pub fn set_folder_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
+        Ok(rustix::fs::chmod(self.dir(path)?.proc_path(), Mode::from_raw_mode(mode))?)
+    }
+
     /// The name, type and inode number of everything in this directory, in no order.
     pub fn entries(&self) -> io::Result<Vec<(OsString, FileType, u64)>> {
         let fd = self.open_at(Path::new("."), OFlags::RDONLY | OFlags::DIRECTORY)?;

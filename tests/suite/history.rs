@@ -63,6 +63,10 @@ fn ignored_output_is_left_out_but_an_agents_ignore_rule_hides_nothing() {
     world.inside("echo ruined > a.txt; echo x > planted").ok();
     world.realm(&["undo"]).ok();
     assert_eq!(world.host("ls; cat a.txt").ok(), "a.txt\nbuild\na");
+    world.inside("git init -q fresh && echo out > fresh/.gitignore").ok();
+    world.host("echo build/ > .gitignore").ok();
+    world.inside("echo x | tee fresh/out fresh/kept").ok();
+    assert_eq!(entries(&world).last().unwrap()["added"], 1);
 }
 
 #[test]

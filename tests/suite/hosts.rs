@@ -230,7 +230,7 @@ fn the_real_omp_runs_commands_inside_and_obeys_the_gate() {
 fn the_real_claude_code_does_too_and_still_asks_what_it_would_have() {
     let claude = |allowed: &str| {
         format!(
-            "ANTHROPIC_BASE_URL=http://127.0.0.1:8099 ANTHROPIC_API_KEY=none CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 claude -p go --permission-mode default --allowedTools {allowed}"
+            "CLAUDE_CODE_TMPDIR=$HOME ANTHROPIC_BASE_URL=http://127.0.0.1:8099 ANTHROPIC_API_KEY=none CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 claude -p go --permission-mode default --allowedTools {allowed}"
         )
     };
     let Some(world) = with_peers(World::new()) else { return };

@@ -108,7 +108,8 @@ fn protected_paths_are_kept_and_new_ones_are_moved_aside() {
     world.inside("touch a && python3 -c 'import os; os.rename(\"a\", \".vscode/a\")' || mv a .vscode/").ok();
     assert_eq!(world.code("write", json!({"path": ".claude/settings.json", "content": ""})), "POLICY_DENIED");
     let ran = world
-        .inside("mkdir sub c && echo x > sub/.envrc && echo x > c/settings.json && ln -s c .claude && chmod 555 sub");
+        .inside("mkdir sub c && echo x > sub/.envrc && echo x > c/settings.json && ln -s c .claude && chmod 100 sub");
+    world.host("chmod 755 sub").ok();
     assert!(
         ran.err.contains("sub/.envrc")
             && ran.err.contains("moved to")
