@@ -15,6 +15,7 @@ mod hosts;
 mod network;
 mod oneshot;
 mod policy;
+mod project;
 mod secrets;
 mod terminal;
 mod tools;

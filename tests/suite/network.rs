@@ -212,7 +212,9 @@ fn package_managers_work_over_tls_once_allowed() {
         format!(
             "python3 -m pip install -q --retries 0 --disable-pip-version-check --target lib --index-url {site}/simple demo"
         ),
-        format!("npm install --cafile $NODE_EXTRA_CA_CERTS --no-audit --no-update-notifier --fetch-retries 0 {site}/demo.tgz"),
+        format!(
+            "npm install --cafile $NODE_EXTRA_CA_CERTS --no-audit --no-update-notifier --fetch-retries 0 {site}/demo.tgz"
+        ),
         format!("node -e 'fetch(\"{site}/ca.crt\")'"),
     ];
     clients.extend((!lacks(&["cargo"])).then(|| "cargo fetch".into()));

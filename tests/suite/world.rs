@@ -66,8 +66,8 @@ pub fn skips(need: &str, is_met: bool) -> bool {
     assert!(is_met || allowed, "this test needs {need}");
     if !is_met {
         // The harness would swallow a print from a test that passes.
-let line = format!("skipped: {} needs {need}\n", std::thread::current().name().unwrap());
-std::io::stderr().write_all(line.as_bytes()).unwrap();
+        let line = format!("skipped: {} needs {need}\n", std::thread::current().name().unwrap());
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     !is_met
 }
