@@ -44,7 +44,21 @@ impl Schema {
             let known = self.document().pointer(&siblings).and_then(Value::as_object).into_iter().flatten();
             return Err(unknown.fix(suggest(&key, known.map(|(name, _)| name.as_str()).collect())));
         }
-        T::deserialize(value).map_err(|error| Code::SchemaInvalid.with(format_args!("{what}: {error}")))
+        T::deserialize(value)
+            .or_else(|_| T::deserialize(whole_numbers(value)))
+            .map_err(|error| Code::SchemaInvalid.with(format_args!("{what}: {error}")))
+    }
+}
+
+/// JSON Schema counts `2048.0` as an integer, and so must the conversion.
+fn whole_numbers(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(whole_numbers).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key, whole_numbers(value))).collect(),
+        _ => value
+            .as_f64()
+            .filter(|number| *number >= 0.0 && number.fract() == 0.0)
+            .map_or(value.clone(), |number| (number as u64).into()),
     }
 }
 

@@ -210,7 +210,7 @@ mod tests {
         let error = exec.parse(&json!({"argv": ["true"], "timeoutMS": 5})).unwrap_err();
         assert_eq!(error.detail.unwrap(), "exec: unknown key `timeoutMS`");
         assert_eq!(error.fix.unwrap(), "did you mean `timeoutMs`?");
-        assert!(exec.parse(&json!({"argv": ["true"], "timeoutMs": 5})).is_ok());
+        assert!(exec.parse(&json!({"argv": ["true"], "timeoutMs": 5.0})).is_ok());
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod command;
 mod jobs;
 mod lifecycle;
 mod network;
+mod outcome;
 mod session;
 pub mod token;
 mod tools;

@@ -37,7 +37,7 @@ pub fn parse(bytes: &[u8], file: &Path) -> Result<Value> {
     let invalid = |fault: &dyn std::fmt::Display| Code::SchemaInvalid.with(format_args!("{}: {fault}", file.display()));
     let text = decode(bytes).map_err(|fault| invalid(&fault))?;
     if text.trim().is_empty() {
-        return Err(invalid(&"the file is empty").fix("put `{}` in it for the defaults"));
+        return Err(invalid(&"it is empty"));
     }
     serde_json::from_str::<UniqueKeys>(&text).and_then(|_| serde_json::from_str(&text)).map_err(|error| {
         let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();

@@ -68,7 +68,12 @@ pub fn explain<'a>(
         if found.is_none() && complaint != Complaint::Missing {
             found = failure.argv.iter().skip(1).filter(|word| word.len() < 4096).find_map(|word| judge(word));
         }
-        let denial = found.map(|(rule, path)| Denial::of_path(rule, &path, &plan.workspace, Evidence::Inferred));
+        let denial = found.map(|(rule, path)| {
+            let about = |path| Denial::of_path(rule, path, &plan.workspace, Evidence::Inferred);
+            // `allowWrite` opens only what exists.
+            let nearest = path.ancestors().find(|part| rule != Rule::ReadOnly || part.exists()).unwrap_or(&path);
+            Denial { fix: about(nearest).fix, ..about(&path) }
+        });
         if let Some(denial) = denial.filter(|denial| !denials.contains(denial) && denials.len() < DENIALS_PER_CALL) {
             denials.insert(0, denial);
         }

@@ -16,6 +16,10 @@ fn writes_land_only_in_the_workspace_and_private_folders() {
     }
     world.realm(&["restart"]).ok();
     assert_eq!(world.inside("cat ~/private").ok(), "x");
+    world.host("mkdir ../out").ok();
+    let refusal = world.inside("touch ../out/new").err;
+    world.policy(serde_json::from_str(&format!("{{{}}}", refusal.split("policy.json: ").nth(1).unwrap())).unwrap());
+    world.inside("touch ../out/new").ok();
 }
 
 #[test]

@@ -105,3 +105,29 @@ fn a_truncated_record_needs_no_cleaning_up() {
     world.inside("echo c > c && ! cat .env").ok();
     assert_eq!(world.realm(&["undo"]).ok(), "removed c");
 }
+
+#[test]
+fn a_full_state_volume_refuses_changes_and_harms_nothing() {
+    let world = World::new();
+    world.write("a", "old");
+    // The volume is 1 MiB, in a mount namespace of this test's own.
+    world.write(
+        "../full.sh",
+        r#"mkdir -p ~/.local/state && mount -t tmpfs -o size=1m none ~/.local/state && $R up
+        head -c 2000000 /dev/zero > ~/.local/state/filler
+        for n in $(seq 40); do $R call write "{\"path\": \"a\", \"content\": \"$n\"}" || break; last=$n; done
+        [ "$(cat a)" = "${last:-old}" ] && echo whole
+        rm ~/.local/state/filler
+        $R exec -- touch b && $R undo; $R down --all"#,
+    );
+    let out = world.host("unshare --user --map-root-user --mount sh ../full.sh").ok();
+    assert!(out.contains("AUDIT_WRITE_FAILED") && out.contains("whole") && out.contains("removed b"), "{out}");
+}
+
+#[test]
+fn a_deleted_workspace_is_not_active_and_can_be_taken_down() {
+    let world = World::new().up();
+    let script = "cd .. && rmdir work; $R status --all; $R -C work down >/dev/null; $R status --all";
+    let out = world.host(script).out;
+    assert!(out.contains("moved or deleted") && out.ends_with("no workspace has a realm\n"), "{out}");
+}

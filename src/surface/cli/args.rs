@@ -26,7 +26,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Building only the chosen command's arguments shortens every start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a command in the sandbox, starting it if need be
     #[command(after_help = examples!("realm exec -- cargo test", "realm exec --timeout 60 -e RUST_LOG=debug -- cargo run"))]
