@@ -123,7 +123,10 @@ impl Bench {
         let [bwrap, run] = medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../srt.json -- true")]);
         row("`realm run -- true`", run, "bubblewrap", bwrap, 1.5);
         if let Ok(peers) = std::env::var("REALM_TEST_PEERS") {
-            let peer = |line| medians(9, [&mut || self.run("small", &format!("{peers}/node_modules/.bin/{line}"))])[0];
+            let peer = |line| {
+                let mut command = self.command("small", &format!("{peers}/node_modules/.bin/{line}"));
+                medians(9, [&mut || timed(|| assert!(command.output().expect(line).status.success(), "{line}"))])[0]
+            };
             let (codex, srt) = (peer("codex sandbox -- true"), peer("srt --settings ../srt.json true"));
             row("warm `realm exec -- true`", exec, "`codex sandbox`", codex, 1.0 / 15.0);
             row("warm `realm exec -- true`", exec, "`srt`", srt, 0.01);

@@ -1,7 +1,7 @@
 //! Taking a request in: which session it belongs to, whether the settings are the ones asked for, and the gate.
 
 use super::session::Session;
-use super::{Call, Client, Dispatcher};
+use super::{Call, Client, Dispatcher, Expiry};
 use crate::audit;
 use crate::contract::control::Request;
 use crate::contract::limits::{CALLS_PER_SESSION, SESSIONS};
@@ -275,9 +275,7 @@ impl Dispatcher {
             Verdict::Warn => Some(gate::warning(&session.status())),
             Verdict::Refuse => return self.finish(call, Err(gate::refusal(&session.status()))),
             Verdict::Wait => {
-                let deadline = (Instant::now() + Duration::from_millis(policy.tool_queue_ms), Code::RealmNotActive);
-                self.calls.entry(call).and_modify(|call| call.deadline = Some(deadline));
-                return self.wait(call, id, move |this| this.gated(call, id, act, then));
+                return self.queue(call, id, Expiry::NotActive, move |this| this.gated(call, id, act, then));
             }
         };
         self.attempt(call, |this| this.audit_start(call).and_then(|()| then(this, warning)));
@@ -285,13 +283,21 @@ impl Dispatcher {
 
     /// Answers a call whose deadline has passed.
     pub(super) fn give_up(&mut self, call: u64) {
-        let Some(Call { deadline: Some((_, code)), session, .. }) = self.calls.get(&call) else { return };
-        match (*code, *session) {
-            (Code::RealmNotActive, Some(id)) => self.finish(call, Err(gate::refusal(&self.sessions[&id].status()))),
-            (Code::ToolTimeout, _) => {
+        let Some(&Call { deadline: Some((_, expiry)), session: Some(id), .. }) = self.calls.get(&call) else { return };
+        match expiry {
+            Expiry::NotActive => self.finish(call, Err(gate::refusal(&self.sessions[&id].status()))),
+            Expiry::TimedOut => {
                 self.finish(call, Err(Code::ToolTimeout.with("the work on the workspace's files goes on")))
             }
-            _ => self.stop_waiting_for_job(call),
+            Expiry::JobAsItIs => self.stop_waiting_for_job(call),
+            Expiry::StatusAsItIs => self.answer_status(call, id),
         }
+    }
+
+    /// Runs `then` when a realm that is connecting has finished, unless `toolQueueMs` passes first.
+    pub(super) fn queue(&mut self, call: u64, id: u64, expiry: Expiry, then: impl FnOnce(&mut Self) + Send + 'static) {
+        let patience = Duration::from_millis(self.sessions[&id].order.settings.policy.tool_queue_ms);
+        self.calls.entry(call).and_modify(|call| call.deadline = Some((Instant::now() + patience, expiry)));
+        self.wait(call, id, then);
     }
 }

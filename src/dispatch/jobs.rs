@@ -1,7 +1,7 @@
 //! Background commands, and the `job` tool.
 
 use super::command::Command;
-use super::{Dispatcher, due};
+use super::{Dispatcher, Expiry, due};
 use crate::audit;
 use crate::contract::limits::{REMEMBERED_JOBS, RUNNING_JOBS};
 use crate::contract::tools::{self, JobAction};
@@ -64,7 +64,7 @@ impl Dispatcher {
             self.interrupt(id, Code::Cancelled);
         } else {
             let patience = Instant::now() + Duration::from_millis(input.wait_ms.unwrap_or(0));
-            self.calls.entry(call).and_modify(|call| call.deadline = Some((patience, Code::Cancelled)));
+            self.calls.entry(call).and_modify(|call| call.deadline = Some((patience, Expiry::JobAsItIs)));
         }
         self.answer_job_waiters(id);
         Ok(())

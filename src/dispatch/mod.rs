@@ -48,10 +48,18 @@ struct Call {
     session: Option<u64>,
     /// The start of its audit records, if it has any.
     record: Option<audit::Record>,
-    /// When to give up on it, and with what.
-    deadline: Option<(Instant, Code)>,
+    deadline: Option<(Instant, Expiry)>,
     /// It is waiting for something, and nothing of it has begun.
     is_queued: bool,
+}
+
+/// How a call is answered when its deadline passes.
+#[derive(Clone, Copy)]
+enum Expiry {
+    NotActive,
+    TimedOut,
+    JobAsItIs,
+    StatusAsItIs,
 }
 
 type Continuation = Box<dyn FnOnce(&mut Dispatcher) + Send>;

@@ -1,6 +1,6 @@
 //! The tools, and the other requests that work on the workspace's files.
 
-use super::Dispatcher;
+use super::{Dispatcher, Expiry};
 use crate::audit::redact;
 use crate::contract::control::{self, ToolCall, Vet, Vetted};
 use crate::contract::limits::FILE_WORK;
@@ -43,7 +43,11 @@ impl Dispatcher {
         let act = match input {
             Input::Status(_) => {
                 let status = self.status(call);
-                self.finish(call, Ok(to_json(status)));
+                // A surface that has only just called `up` wants to hear how that went.
+                match self.find_session(call).filter(|_| tool.attach && status.state == State::Connecting) {
+                    Some(id) => self.queue(call, id, Expiry::StatusAsItIs, move |this| this.answer_status(call, id)),
+                    None => self.finish(call, Ok(to_json(status))),
+                }
                 return Ok(());
             }
             Input::Retry(_) => return self.up(call),
@@ -99,7 +103,7 @@ impl Dispatcher {
     /// Answers a call with `job`, which is told whose the changes not yet recorded are.
     fn on_files(&mut self, call: u64, id: u64, job: impl FnOnce(&mut Site, Cause) -> Result<Value> + Send + 'static) {
         self.calls.entry(call).and_modify(|call| {
-            (call.is_queued, call.deadline) = (false, Some((Instant::now() + FILE_WORK, Code::ToolTimeout)))
+            (call.is_queued, call.deadline) = (false, Some((Instant::now() + FILE_WORK, Expiry::TimedOut)))
         });
         let (cause, is_dormant) = (self.take_cause(id), !self.sessions[&id].machine.state.is_live());
         let job = move |desk: &mut crate::session::worker::Desk, order: &_| {

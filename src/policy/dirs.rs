@@ -21,7 +21,8 @@ impl Dirs {
         let (config, state) = (under("XDG_CONFIG_HOME", ".config"), under("XDG_STATE_HOME", ".local/state"));
         // After `su`, the variable often names the runtime folder of the user who logged in.
         let is_ours = |folder: &PathBuf| {
-            rustix::fs::stat(folder).is_ok_and(|found| found.st_uid == rustix::process::geteuid().as_raw())
+            let nearest = folder.ancestors().take(2).find_map(|part| rustix::fs::stat(part).ok());
+            nearest.is_some_and(|found| found.st_uid == rustix::process::geteuid().as_raw())
         };
         let runtime = env.path("XDG_RUNTIME_DIR").filter(is_ours).map_or(state.clone(), |folder| folder.join("realm"));
         Ok(Self { home, config, state, runtime })

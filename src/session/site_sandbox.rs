@@ -106,7 +106,11 @@ impl Site {
 
     /// Returns once every process in the sandbox has gone, and their last changes are recorded.
     pub fn stop(&mut self, cause: &Cause) -> Result<()> {
-        self.live = None;
+        if let Some(Live { keeper, plan }) = self.live.take() {
+            drop(keeper);
+            // The keeper removes them, unless it was itself killed.
+            plan.placeholders.iter().for_each(|path| crate::sandbox::placeholder::sweep(path));
+        }
         self.sync(cause)?;
         let state = self.order.dirs.of_workspace(&self.order.workspace);
         crate::sys::dir::remove_tree(&state.join(BUSY_FILE)).doing("clear the busy mark")

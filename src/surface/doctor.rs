@@ -16,6 +16,7 @@ use crate::sandbox::facts::Inquiry;
 use crate::sandbox::host;
 use crate::sandbox::launch::Sandbox;
 use crate::sandbox::plan::Plan;
+use crate::session::record::Record;
 use crate::sys::{self, dir};
 use serde::Serialize;
 use serde_json::json;
@@ -179,8 +180,13 @@ fn try_sandbox(here: &Invocation, settings: &Settings, scratch: &Path) -> Result
     let limits = settings.policy.limits;
     let inquiry =
         Inquiry { rules: &rules, limits, dirs: &dirs, env: here.env(), untrusted: &[], executable: &executable };
-    let mut sandbox =
-        oneshot::build(here, &Plan::compile(limits, inquiry.for_session(&[], None)?), settings.config.backend, &[])?;
+    let untrusted: Vec<_> = Record::all(&here.dirs).into_iter().map(|record| record.workspace).collect();
+    let mut sandbox = oneshot::build(
+        here,
+        &Plan::compile(limits, inquiry.for_session(&[], None)?),
+        settings.config.backend,
+        &untrusted,
+    )?;
 
     let null = || std::fs::File::create("/dev/null").map(Into::into).doing("open /dev/null");
     let argv = ["/bin/sh", "-c", ": > proof"].map(Into::into).into();

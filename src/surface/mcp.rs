@@ -37,6 +37,8 @@ struct Server<'a> {
 
 pub fn run(here: &Invocation) -> Result<()> {
     let mut server = Server { here, gateway: Gateway::new(here), out: Writer::default() };
+    let up = Call { id: Value::Null, is_stateless: false, progress_token: None, started: Instant::now(), reports: 0 };
+    server.gateway.request(&here.folder, Request::Up, up);
     let (mut reader, mut closing) = (Reader::default(), None::<Instant>);
     while !server.out.is_closed && closing.is_none_or(|at| Instant::now() < at && !server.gateway.is_idle()) {
         let deadline = server.report_progress().into_iter().chain(closing).min();
@@ -111,13 +113,6 @@ impl Server<'_> {
             (result["ttlMs"], result["cacheScope"]) = (CACHE_MS.into(), "public".into());
         }
         self.reply(&call, result);
-        if matches!(method, "initialize" | "server/discover") {
-            self.gateway.request(
-                &self.here.folder,
-                Request::Up,
-                Call { id: Value::Null, progress_token: None, ..call },
-            );
-        }
     }
 
     fn reply(&mut self, call: &Call, mut result: Value) {

@@ -17,6 +17,7 @@ async function until(holds) {
   for (let tries = 0; !(await holds()); tries++, await pause(20)) assert(tries < 1000, `never: ${holds}`);
 }
 
+assert.equal((await call("status", {})).structuredContent.label, "realm active");
 const { tools } = await client.listTools();
 assert(tools.length === 10 && tools.every((tool) => tool.description && tool.outputSchema && tool.annotations));
 await call("write", { path: "a", content: "text" });

@@ -152,3 +152,23 @@ fn a_start_that_overruns_its_budget_fails_and_a_waiting_call_is_refused() {
     world.write("../go", "");
     assert_eq!(world.realm(&["retry"]).ok(), "realm active");
 }
+
+#[test]
+fn another_user_who_can_reach_the_socket_is_not_served() {
+    if skips("root", rustix::process::geteuid().is_root()) {
+        return;
+    }
+    let world = World::new();
+    let as_nobody = "HOME=$PWD setpriv --reuid=65534 --regid=65534 --clear-groups ./realm";
+    world.host("chmod 755 .. && cp $R realm && chown -R 65534 .").ok();
+    let mut daemon =
+        world.program("sh", &["-c", &format!("exec env {as_nobody} daemon --idle-seconds 20")]).spawn().unwrap();
+    eventually("its own user is served", || {
+        world.host(&format!("{as_nobody} status --json")).json()["daemonPid"] == daemon.id()
+    });
+    let mut channel = Channel::new(UnixStream::connect(world.path(".local/state/realm/control.sock")).unwrap());
+    let answer =
+        channel.send(&Greeting { version: "9.9.9".into() }, vec![]).and_then(|()| channel.receive_by::<Value>(None));
+    daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    assert!(answer.is_err());
+}

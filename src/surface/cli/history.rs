@@ -130,7 +130,8 @@ fn print_stat(summary: &Summary, paint: Paint) {
 /// Shows a diff on a terminal. An agent wrote its text, so control characters are spelt out.
 fn page(here: &Invocation, patch: File) {
     let paint = Paint::new(here.env());
-    let installed = || crate::files::git::trusted_program("less", here.env(), &[]).map(|_| "less");
+    // PATH may lead into the workspace, where an agent could have put a `less`.
+    let installed = || Some("/usr/bin/less").filter(|less| std::path::Path::new(less).exists());
     let mut pager = here.env().text("PAGER").or_else(installed).and_then(|pager| {
         let options = here.env().get("LESS").unwrap_or("FRX".as_ref());
         Command::new("/bin/sh").args(["-c", pager]).env("LESS", options).stdin(Stdio::piped()).spawn().ok()
