@@ -43,7 +43,7 @@ fn the_shell_has_a_marked_prompt_job_control_and_full_screen_programs() {
     screen.after(&["echo status $?", "Enter"], "status 130");
     screen.tmux(&["resize-window", "-x", "90", "-y", "25"]);
     screen.after(&["until [ \"$(stty size)\" = '25 90' ]; do sleep 0.05; done; echo size$((1+1))", "Enter"], "size2");
-    screen.after(&["vim -u NONE note", "Enter"], "[New");
+    screen.after(&["vim -u NONE note", "Enter"], "~\n~");
     screen.after(&["ityped", "Escape", ":wq", "Enter"], "(realm) ");
     screen.after(&["less note", "Enter"], "(END)");
     screen.after(&["q"], "(realm) ");
@@ -56,7 +56,7 @@ fn the_terminal_is_restored_when_the_daemon_dies_under_a_full_screen_program() {
     let Some(screen) = Screen::open() else { return };
     screen.after(
         &["a=$(stty -g); $R exec -- vim -u NONE note; [ $a = $(stty -g) ] && echo restored$((1+1))", "Enter"],
-        "[New",
+        "~\n~",
     );
     screen.0.kill("daemonPid");
     screen.after(&[""], "restored2");
