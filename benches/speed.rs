@@ -18,6 +18,8 @@ type Trial<'a> = &'a mut dyn FnMut() -> f64;
 
 struct Bench {
     root: PathBuf,
+    /// Figures that are no ratio, printed after the table.
+    notes: std::cell::RefCell<Vec<String>>,
 }
 
 fn timed(work: impl FnOnce()) -> f64 {
@@ -73,6 +75,19 @@ impl Bench {
             &self.command(folder, line).stdout(Stdio::piped()).stderr(Stdio::inherit()).output().expect(line).stdout,
         )
         .into()
+    }
+
+    fn status(&self) -> Value {
+        serde_json::from_str(&self.output("small", "realm status --json")).expect("a status")
+    }
+
+    /// The sum of the figures for `key` in the daemon's files in /proc.
+    fn proc_sum(&self, status: &Value, files: &str, key: &str) -> f64 {
+        let text = self.output(".", &format!("sh -c 'cat /proc/{}/{files}'", status["daemonPid"]));
+        text.lines()
+            .filter(|line| line.contains(key))
+            .filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok())
+            .sum()
     }
 
     fn tree(&self, name: &str, files: usize) {
@@ -158,6 +173,10 @@ impl Bench {
             let [small, large] = medians(100, [&mut change("small"), &mut change(name)]);
             row(&format!("a command that changes one of {name} files"), large, "20 files", small, 1.1);
             self.run(&twin, "realm down");
+            self.notes.borrow_mut().push(format!(
+                "Daemon that has checkpointed {name} files: {:.1} MiB.",
+                self.proc_sum(&self.status(), "status", "VmRSS") / 1024.0
+            ));
         }
 
         let [find, again] = medians(5, [&mut || self.run("100,000", "find ."), &mut || self.cold_up("100,000")]);
@@ -227,16 +246,11 @@ impl Bench {
     fn footprint(&self) {
         self.run("small", "realm down --all");
         self.run("small", "realm exec -- true");
-        let status: Value = serde_json::from_str(&self.output("small", "realm status --json")).expect("a status");
-        let sum = |file: &str, key: &str| {
-            let line = format!("sh -c 'cat /proc/{}/{file}'", status["daemonPid"]);
-            let text = self.output(".", &line);
-            text.lines()
-                .filter(|line| line.contains(key))
-                .filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok())
-                .sum::<f64>()
-        };
-        let (resident, switches) = (|| sum("status", "VmRSS") / 1024.0, || sum("task/*/status", "ctxt_switches"));
+        let status = self.status();
+        let (resident, switches) = (
+            || self.proc_sum(&status, "status", "VmRSS") / 1024.0,
+            || self.proc_sum(&status, "task/*/status", "ctxt_switches"),
+        );
         let pause = |seconds| std::thread::sleep(std::time::Duration::from_secs(seconds));
         pause(1);
         let (one, before) = (resident(), switches());
@@ -286,7 +300,7 @@ fn main() {
     {
         return client(port.parse().expect("a port"), bytes.parse().expect("a size"), times.parse().expect("a count"));
     }
-    let bench = Bench { root: tempfile::tempdir().expect("a folder").keep() };
+    let bench = Bench { root: tempfile::tempdir().expect("a folder").keep(), notes: Default::default() };
     std::fs::create_dir(bench.root.join("own")).expect("a folder");
     bench.tree("small", 20);
     bench.run("small", "git init -q");
@@ -303,6 +317,7 @@ fn main() {
     {
         section(&bench);
     }
+    bench.notes.borrow().iter().for_each(|note| println!("{note}"));
     bench.run("small", "realm down --all");
     realm::sys::dir::remove_tree(&bench.root).expect("to clean up");
 }

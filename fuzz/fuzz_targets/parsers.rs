@@ -1,0 +1,64 @@
+//! Every parser that Realm wrote itself. The first byte of an input picks one.
+
+#![no_main]
+
+use realm::contract::control::ToDaemon;
+use realm::contract::runner::{FromNetwork, FromRunner};
+use realm::contract::stored;
+use realm::egress::proxy::{self, Protocol, Step};
+use realm::history::journal::{Change, Header};
+use realm::policy::hosts::{AllowRule, Host};
+use realm::policy::{Policy, json_file};
+use realm::sys::channel::{MAX_FRAME, parse_frame};
+use std::path::Path;
+
+fn frames(bytes: &[u8]) {
+    let body = parse_frame(bytes, MAX_FRAME).ok().flatten().map_or(bytes, |frame| frame.body);
+    drop(serde_json::from_slice::<ToDaemon>(body));
+    drop(serde_json::from_slice::<FromNetwork>(body));
+    if let Ok(FromRunner::Ended { ending, .. }) = serde_json::from_slice(body) {
+        drop((ending.exit_code(), ending.complaint("program")));
+    }
+}
+
+fn proxy_request(protocol: &Protocol, bytes: &[u8]) {
+    if let Ok(Step::Request { used, protocol, .. }) = protocol.parse(bytes) {
+        assert!(used <= bytes.len());
+        if let Protocol::Http(request) = protocol {
+            // What is passed on must be exactly one head, or it could smuggle a second request.
+            let head = request.head(Some(""));
+            assert_eq!(head.windows(4).position(|end| end == b"\r\n\r\n"), Some(head.len() - 4));
+        }
+    }
+    drop(proxy::tunnel_status(bytes));
+}
+
+fn hosts(text: &str) {
+    if let Ok(host) = Host::parse(text) {
+        assert_eq!(Host::parse(&host.to_string()), Ok(host));
+    }
+    if let Ok(rule) = AllowRule::parse(text) {
+        assert_eq!(AllowRule::parse(&rule.to_string()), Ok(rule));
+    }
+}
+
+fn records(bytes: &[u8]) {
+    drop(stored::decode::<realm::session::record::Record>(bytes, Path::new("")).map(|record| record.orphaned()));
+    drop(stored::decode::<realm::audit::Record>(bytes, Path::new("")));
+    drop(stored::decode::<Header>(bytes, Path::new("")));
+    drop(serde_json::from_slice::<Vec<Change>>(bytes));
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((choice, bytes)) = input.split_first() else { return };
+    match choice % 8 {
+        0 => frames(bytes),
+        1 => proxy_request(&Protocol::Unknown, bytes),
+        2 => proxy_request(&Protocol::Socks, bytes),
+        3 => drop(realm::surface::rpc::Reader::default().feed(bytes)),
+        4 => hosts(&String::from_utf8_lossy(bytes)),
+        5 => records(bytes),
+        6 => drop((json_file::decode(bytes), Policy::parse(bytes, Path::new("")))),
+        _ => drop(realm::audit::redact::command(&[String::from_utf8_lossy(bytes).into()], &["a known value"])),
+    }
+});
