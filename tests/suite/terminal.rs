@@ -6,7 +6,9 @@ struct Screen(World);
 
 impl Screen {
     fn open() -> Option<Self> {
-        let screen = Self((!lacks(&["tmux", "less", "vim"])).then(World::new)?);
+        let mut screen = Self((!lacks(&["tmux", "less", "vim"])).then(World::new)?);
+        // tmux would otherwise use the account's login shell, which may be `nologin`.
+        screen.0.set("SHELL", "/bin/sh");
         screen.tmux(&["new-session", "-d", "-x", "100", "-y", "30", "env PS1='host$ ' SHELL=/bin/bash bash --norc"]);
         Some(screen)
     }
@@ -28,7 +30,8 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        eprintln!("{}", self.tmux(&["capture-pane", "-p", ";", "kill-server"]));
+        let last = self.0.program("tmux", &["-S", "../tmux", "capture-pane", "-p", ";", "kill-server"]).output();
+        eprintln!("{:#?}", last.map(Ran::from));
     }
 }
 
