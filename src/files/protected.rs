@@ -72,6 +72,8 @@ pub struct Protected {
     pinned: BTreeMap<PathBuf, Guard>,
     /// What was sealed when Realm last looked, in this session or the one before.
     known: BTreeSet<OsText>,
+    /// The trees that have had their first review.
+    reviewed: BTreeSet<PathBuf>,
 }
 
 impl Protected {
@@ -80,7 +82,7 @@ impl Protected {
         let inside = git::link_target(&dot_git).or_else(|| dot_git.canonicalize().ok());
         let git_folders = [Some(dot_git), repository.map(Path::to_owned), inside].into_iter().flatten().collect();
         let memory: Memory = state_file::load_or_rebuild(&state.join("sealed.json"))?.unwrap_or_default();
-        let (implied, sealed, pinned) = Default::default();
+        let (implied, sealed, pinned, reviewed) = Default::default();
         Ok(Self {
             rules,
             git,
@@ -91,6 +93,7 @@ impl Protected {
             sealed,
             pinned,
             known: memory.sealed,
+            reviewed,
         })
     }
 
@@ -195,7 +198,7 @@ impl Protected {
 
     /// Brings the set up to date. Returns the guards to place, and what was moved aside.
     pub fn review(&mut self, tree: &Tree, survey: &Survey, origin: Origin) -> Result<(Vec<Guard>, Vec<Denial>)> {
-        let is_first = self.sealed.is_empty() && survey.scopes.contains_key(Path::new(""));
+        let is_first = self.reviewed.insert(tree.path.clone());
         self.sealed.retain(|path, _| !is_in(tree, &survey.scopes, path));
         self.pinned
             .retain(|path, _| path.strip_prefix(&tree.path).map_or(true, |path| !is_replaced(&survey.scopes, path)));

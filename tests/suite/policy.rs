@@ -122,3 +122,12 @@ fn protected_paths_are_kept_and_new_ones_are_moved_aside() {
     world.policy(json!({"filesystem": {"allowWrite": [".envrc"]}}));
     world.inside("echo x > .envrc").ok();
 }
+
+#[test]
+fn a_new_match_of_a_denied_glob_is_moved_aside_even_when_events_are_lost() {
+    let world = World::new();
+    world.policy(json!({"filesystem": {"denyWrite": ["*.lock"]}}));
+    // More events than the kernel queues, so that the whole tree is looked at again.
+    let ran = world.inside("for i in $(seq 12000); do : > a; : > b; done; echo x | tee new.lock new.txt");
+    assert!(ran.err.contains("deny-write") && !world.has("new.lock") && world.has("new.txt"), "{ran:?}");
+}
