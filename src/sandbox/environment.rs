@@ -41,6 +41,11 @@ pub fn for_session(caller: &Env, policy: &EnvPolicy, home: &Path, proxy_port: u1
     );
     variables.extend(caller.0.iter().filter(|(name, _)| policy.pass.iter().any(|passed| name.0 == **passed)).cloned());
     variables.insert("HOME".into(), home.into());
+    // A read-only toolchain cannot update itself, and each check for an update would be reported as a refusal.
+    variables.extend([
+        ("npm_config_update_notifier".into(), "false".into()),
+        ("PIP_DISABLE_PIP_VERSION_CHECK".into(), "1".into()),
+    ]);
     add_realm(&mut variables, proxy_port);
     variables.extend(policy.set.iter().map(|(name, value)| (name.into(), value.into())));
     variables

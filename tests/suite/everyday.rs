@@ -95,4 +95,5 @@ fn each_language_builds_and_runs() {
     ] {
         assert!(lacks(&[needs]) || world.inside(script).ok() == "built", "{script}");
     }
+    assert_eq!(world.realm(&["log", "--denied"]).ok(), "");
 }
