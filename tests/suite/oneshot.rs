@@ -23,8 +23,14 @@ fn run(world: &World, script: &str) -> Ran {
 /// Each row: network settings, filesystem settings, a script, and whether it succeeds.
 fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
     let files = |filesystem: Value, script: &str, passes| (json!({}), filesystem, script.to_owned(), passes);
+    // sandbox-runtime starts the command before its own proxy is certain to be listening.
     let fetch = |network: Value, passes| {
-        (network, json!({}), format!("curl -fsS --noproxy '' http://127.0.0.1:{port}/"), passes)
+        (
+            network,
+            json!({}),
+            format!("curl -fsS --retry 4 --retry-connrefused --noproxy '' http://127.0.0.1:{port}/"),
+            passes,
+        )
     };
     vec![
         files(json!({}), "cat ~/private/a .env && echo x > new && mkdir d && mv new d", true),
