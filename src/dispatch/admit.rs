@@ -112,7 +112,7 @@ impl Dispatcher {
     /// The workspace of a call that no live session holds.
     pub(super) fn workspace_of(&self, call: u64) -> PathBuf {
         let Call { folder, client, .. } = &self.calls[&call];
-        record::failed_around(&self.dirs, folder).unwrap_or_else(|| workspace::enclosing(folder, &client.dirs.home))
+        record::dormant_workspace(&client.dirs, folder)
     }
 
     pub(super) fn dormant_status(&self, call: u64) -> Status {

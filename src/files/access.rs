@@ -7,7 +7,7 @@ use crate::contract::denial::{Denial, Evidence, Rule};
 use crate::contract::error::Context;
 use crate::contract::text::shorten;
 use crate::contract::{Code, Error, Result};
-use crate::policy::builtin::{CREDENTIAL_FOLDERS, Credential, SNIFF_BYTES};
+use crate::policy::builtin::{Credential, SNIFF_BYTES, is_credential_folder};
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
 use crate::policy::resolve;
@@ -85,7 +85,7 @@ impl Access<'_> {
     /// Refuses a real path outside the workspace that no agent should read by any means.
     pub fn check_outside(&self, path: &Path, dirs: &Dirs) -> Result<()> {
         let content = || crate::sys::dir::Dir::open("/".as_ref())?.read(crate::sys::dir::unrooted(path), SNIFF_BYTES);
-        let is_credential = CREDENTIAL_FOLDERS.iter().any(|name| path.ends_with(name))
+        let is_credential = is_credential_folder(path)
             || Credential::of(path).is_some_and(|kind| kind.is_in(&content().unwrap_or_default()));
         let rule = if path.starts_with("/proc") || path.starts_with(resolve::real(&dirs.state)) {
             Some(Rule::RealmState)

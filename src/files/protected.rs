@@ -185,7 +185,7 @@ impl Protected {
     /// Rules out most of a tree's paths without building their absolute form.
     fn may_matter(&self, tree: &Tree, found: &Found, implied: &[PathBuf]) -> bool {
         let bytes = found.path.as_os_str().as_bytes();
-        let is_dotted = bytes.starts_with(b".") || bytes.windows(2).any(|pair| pair == b"/.");
+        let is_dotted = builtin::has_dotted_part(&found.path);
         let in_git_folder = || {
             self.git_folders.iter().any(|top| top.strip_prefix(&tree.path).is_ok_and(|top| found.path.starts_with(top)))
         };

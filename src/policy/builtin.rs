@@ -8,7 +8,7 @@ use std::path::Path;
 pub const SNIFF_BYTES: u64 = 1 << 20;
 
 /// Every file below one of these is a credential.
-pub const CREDENTIAL_FOLDERS: [&str; 5] = [".ssh", ".gnupg", ".aws", ".azure", ".config/gcloud"];
+const CREDENTIAL_FOLDERS: [&str; 5] = [".ssh", ".gnupg", ".aws", ".azure", ".config/gcloud"];
 /// A path that ends with one of these is a credential.
 pub const CREDENTIAL_FILES: [&str; 15] = [
     ".kube/config",
@@ -66,12 +66,10 @@ impl Credential {
         let bytes = path.as_os_str().as_bytes();
         let name = bytes.rsplit(|&byte| byte == b'/').next()?;
         // This runs on every file of a tree, and most have no part that could match.
-        let dotted = bytes.starts_with(b".") || bytes.windows(2).any(|pair| pair == b"/.");
-        if dotted || name.starts_with(b"id_") {
-            let in_folder = |folder| path.ancestors().skip(1).any(|parent| parent.ends_with(folder));
+        if has_dotted_part(path) || name.starts_with(b"id_") {
             let is_real_env = |rest: &[u8]| !rest.split(|&byte| byte == b'.').any(|part| ENV_EXAMPLES.contains(&part));
             if CREDENTIAL_FILES.iter().any(|file| path.ends_with(file))
-                || CREDENTIAL_FOLDERS.iter().any(in_folder)
+                || path.ancestors().skip(1).any(is_credential_folder)
                 || name.strip_prefix(b".env.").is_some_and(is_real_env)
             {
                 return Some(Self::ByName);
@@ -91,6 +89,16 @@ impl Credential {
             Self::IfToken => holds_token(&text),
         }
     }
+}
+
+pub fn is_credential_folder(path: &Path) -> bool {
+    CREDENTIAL_FOLDERS.iter().any(|name| path.ends_with(name))
+}
+
+/// Whether any part of `path` starts with a dot. It is a quick way to rule out most of a tree.
+pub fn has_dotted_part(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    bytes.starts_with(b".") || bytes.windows(2).any(|pair| pair == b"/.")
 }
 
 /// A binary private key is a sequence that opens with a one-byte version number; a certificate is not.

@@ -39,10 +39,6 @@ impl Host {
         Ok(Self::Name(name.into()))
     }
 
-    pub fn localhost() -> Self {
-        Self::Name("localhost".into())
-    }
-
     /// `localhost`, 127.0.0.1 and ::1 are one place.
     pub fn is_localhost(&self) -> bool {
         match self {

@@ -7,7 +7,7 @@ use super::plan::{Access, Kind, Plan};
 use crate::contract::denial::{Denial, Evidence, Rule};
 use crate::contract::guard::{Action, Guard};
 use crate::contract::limits::DENIALS_PER_CALL;
-use crate::policy::builtin::{self, CREDENTIAL_FOLDERS, Credential};
+use crate::policy::builtin::{self, Credential, is_credential_folder};
 use crate::policy::resolve;
 use std::path::{Path, PathBuf};
 
@@ -111,9 +111,7 @@ fn rule_for<'a>(
     let kind = &plan.enclosing(path).kind;
     let is_own =
         matches!(kind, Kind::Proc | Kind::Terminals | Kind::Device | Kind::File { .. }) || path.starts_with("/dev");
-    let is_secret = || {
-        Credential::of(path) == Some(Credential::ByName) || CREDENTIAL_FOLDERS.iter().any(|name| path.ends_with(name))
-    };
+    let is_secret = || Credential::of(path) == Some(Credential::ByName) || is_credential_folder(path);
     match complaint {
         Complaint::ReadOnly if kind.access() == Access::ReadOnly && (is_path || !kind.shows_host()) => {
             Some(Rule::ReadOnly)

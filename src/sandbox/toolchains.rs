@@ -5,7 +5,7 @@ use crate::contract::control::Env;
 use crate::contract::denial::Rule;
 use crate::contract::guard::Guard;
 use crate::contract::text::sha256;
-use crate::policy::builtin::{CREDENTIAL_FOLDERS, Credential, SNIFF_BYTES, holds_token};
+use crate::policy::builtin::{Credential, SNIFF_BYTES, holds_token, is_credential_folder};
 use crate::policy::resolve::{self, is_inside_any};
 use crate::sys::dir::{self, Dir};
 use std::collections::HashSet;
@@ -164,7 +164,7 @@ impl<'a> Finder<'a> {
             let is_broad = self.home.starts_with(real)
                 || ["/tmp", "/var", "/var/tmp", "/run", "/mnt"].map(Path::new).contains(&&**real);
             let is_kernel = real.starts_with("/proc") || real.starts_with("/dev");
-            let is_secret = real.ancestors().any(|folder| CREDENTIAL_FOLDERS.iter().any(|name| folder.ends_with(name)));
+            let is_secret = real.ancestors().any(is_credential_folder);
             !(is_broad || is_kernel || is_secret)
         })
     }
@@ -184,7 +184,7 @@ impl<'a> Finder<'a> {
         let mut seen = 0;
         while let Some((path, is_folder, level)) = waiting.pop_front() {
             let is_secret = match is_folder {
-                true => CREDENTIAL_FOLDERS.iter().any(|name| path.ends_with(name)),
+                true => is_credential_folder(&path),
                 false => Credential::of(&path)
                     .is_some_and(|kind| head(&path, SNIFF_BYTES).is_some_and(|text| kind.is_in(&text))),
             };

@@ -69,7 +69,7 @@ pub fn reap(dirs: &Dirs) -> Result<()> {
 
 /// The status of the workspace around `folder`, when no daemon holds a session for it.
 pub fn dormant_status(dirs: &Dirs, folder: &Path, settings: &Result<Settings>) -> Status {
-    let workspace = failed_around(dirs, folder).unwrap_or_else(|| workspace::enclosing(folder, &dirs.home));
+    let workspace = dormant_workspace(dirs, folder);
     let record = Record::load(dirs, &workspace).ok().flatten();
     let machine = record.as_ref().map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
     // Settings that cannot be read are never taken for the defaults.
@@ -84,13 +84,13 @@ pub fn dormant_status(dirs: &Dirs, folder: &Path, settings: &Result<Settings>) -
     status
 }
 
-/// A workspace that holds `folder` and whose sandbox was lost. It stays that folder's workspace until `down`.
-pub fn failed_around(dirs: &Dirs, folder: &Path) -> Option<PathBuf> {
+/// The workspace of a folder that no live session holds. One whose sandbox was lost keeps the folder until `down`.
+pub fn dormant_workspace(dirs: &Dirs, folder: &Path) -> PathBuf {
     let was_lost = |record: Record| record.orphaned().cause.is_some_and(|cause| cause.code == Code::SandboxLost);
     folder
         .ancestors()
         .find(|candidate| Record::load(dirs, candidate).ok().flatten().is_some_and(was_lost))
-        .map(Path::to_owned)
+        .map_or_else(|| workspace::enclosing(folder, &dirs.home), Path::to_owned)
 }
 
 /// The statuses of the workspaces that failed and have no session.

@@ -39,12 +39,6 @@ pub enum ChannelError {
     Io(#[from] io::Error),
 }
 
-impl ChannelError {
-    pub fn is_timeout(&self) -> bool {
-        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::TimedOut)
-    }
-}
-
 impl From<Errno> for ChannelError {
     fn from(errno: Errno) -> Self {
         if matches!(errno, Errno::PIPE | Errno::CONNRESET) { Self::Closed } else { Self::Io(errno.into()) }
@@ -156,11 +150,6 @@ impl Channel {
             }
         }
         Ok(())
-    }
-
-    /// Bytes that the peer has yet to take.
-    pub fn backlog(&self) -> usize {
-        self.backlog
     }
 
     /// What to wait for before calling `flush` and `receive` again.
