@@ -17,7 +17,7 @@ fn main() -> anyhow::Result<ExitCode> {
         arguments.insert(1, role);
     }
     match arguments.get(1).and_then(|word| word.to_str()) {
-        Some("runner") => realm::runner::run(&env)?,
+        Some("runner") => return Ok(realm::runner::run(&arguments[2..], &env).into()),
         Some("keeper") => realm::sandbox::keeper::run()?,
         _ => return Ok(realm::surface::cli::run(arguments, env).into()),
     }

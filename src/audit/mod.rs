@@ -1,5 +1,6 @@
 //! The audit log: one JSON object a line, for every call, decision and change of state.
 
+pub mod log;
 pub mod redact;
 
 use crate::contract::denial::Denial;

@@ -13,6 +13,11 @@ pub const LISTED_PATHS: usize = 5_000;
 pub const DENIALS_PER_CALL: usize = 20;
 pub const MESSAGE_BYTES: usize = 24 << 20;
 
+/// Of each stream of a container engine's command.
+pub const ENGINE_OUTPUT_BYTES: usize = 4 << 20;
+pub const ANDA_ANSWER_BYTES: u64 = 1 << 20;
+
+pub const CONTAINER_STARTS: usize = 4;
 pub const CLIENTS: usize = 2_048;
 pub const SESSIONS: usize = 128;
 pub const CALLS_PER_SESSION: usize = 512;
@@ -32,3 +37,11 @@ pub const FILE_WORK: Duration = Duration::from_secs(600);
 pub const FILE_LOCK: Duration = Duration::from_secs(1);
 /// For a proxy request to arrive, and again for its destination to answer.
 pub const CONNECT: Duration = Duration::from_secs(10);
+pub const ANDA_ANSWER: Duration = Duration::from_secs(5);
+
+/// AgentOS is given up on at this many crashes, unless it has been well for `AGENTOS_STEADY` between two of them.
+pub const AGENTOS_CRASHES: u32 = 5;
+pub const AGENTOS_STEADY: Duration = Duration::from_secs(60);
+/// Without a passed health check for this long, it counts as crashed.
+pub const AGENTOS_SILENCE: Duration = Duration::from_secs(15);
+pub const AGENTOS_STOP: Duration = Duration::from_secs(10);

@@ -19,6 +19,12 @@ pub enum Restriction {
 /// Where the runner answers name lookups.
 pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
 
+/// What a process in an OpenShell sandbox says at the keeper's door.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Knock {
+    pub search_path: Option<String>,
+}
+
 /// The runner's first frame, with the socket for network frames; or why it never started.
 pub type Hello = Result<(), super::Error>;
 
@@ -130,6 +136,15 @@ pub enum FromRunner {
     Ended { id: u64, ending: Ending, lingering: bool },
     /// The last process has gone.
     Empty,
+}
+
+/// What AgentOS's supervisor reports. It ends after any but the first two, and after a final crash.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Vitals {
+    Well,
+    Crashed { last_words: String, is_final: bool },
+    NoNode,
+    NoPackage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

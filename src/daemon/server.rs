@@ -1,12 +1,13 @@
 //! The event loop.
 
 use super::control;
+use crate::audit::log;
 use crate::contract::control::{Greeting, ToClient, ToDaemon};
 use crate::contract::error::Context;
 use crate::contract::limits::CLIENTS;
 use crate::contract::{Code, Error, Result, VERSION};
 use crate::dispatch::token::Source;
-use crate::dispatch::{Client, Dispatcher, log};
+use crate::dispatch::{Client, Dispatcher};
 use crate::policy::dirs::Dirs;
 use crate::session::record;
 use crate::sys::channel::{Channel, ChannelError};
@@ -55,7 +56,7 @@ pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
         .and_then(|(read, write)| SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP]));
     let signals = signals.doing("catch signals")?;
     let Some(_lock) = control::lock(&dirs)? else { return Ok(()) };
-    record::reap(&dirs).unwrap_or_else(|error| log(&error));
+    record::reap(&dirs).unwrap_or_else(|error| log::error(&error));
 
     let (poll, listener) = (Poll::new().doing("start the event loop")?, control::listen(&dirs)?);
     let dispatcher = Source::Listener
@@ -126,7 +127,7 @@ impl Server {
                 .doing("watch the socket")
                 .map(|()| listener)
         });
-        listener.map_or_else(|error| log(&error), |listener| self.listener = listener);
+        listener.map_or_else(|error| log::error(&error), |listener| self.listener = listener);
     }
 
     fn ready(&mut self, source: Source) {

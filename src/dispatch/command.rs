@@ -13,7 +13,8 @@ use crate::contract::runner::{Ending, Spawn, Stdio, ToRunner};
 use crate::contract::text::OsText;
 use crate::contract::{Code, Result, tools};
 use crate::files::access::WorkspacePath;
-use crate::sandbox::{environment, toolchains};
+use crate::policy::config::Workload;
+use crate::sandbox::{environment, toolchains, workload};
 use crate::session::gate::{self, Act};
 use crate::session::machine::Event;
 use crate::sys::subprocess::memory_file;
@@ -181,6 +182,7 @@ impl Dispatcher {
             &session.order.settings.policy.env,
             &live.sandbox.home,
             live.sandbox.proxy_port,
+            live.sandbox.image.as_ref(),
         );
         env.insert("PWD".into(), (&launch.folder).into());
         env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
@@ -188,7 +190,11 @@ impl Dispatcher {
         let (env, folder, caller) = (env.into_iter().collect(), (&launch.folder).into(), &client.caller);
         let spawn = Spawn {
             id: call,
-            argv: launch.argv,
+            argv: if session.order.settings.config.workload == Workload::Agentos {
+                workload::in_vm(launch.argv)
+            } else {
+                launch.argv
+            },
             env,
             folder,
             umask: caller.umask,

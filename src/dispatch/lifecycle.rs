@@ -3,19 +3,19 @@
 use super::session::Live;
 use super::token::{self, Source};
 use super::watch::Watch;
-use super::{Dispatcher, due, log};
-use crate::audit;
+use super::{Dispatcher, due};
+use crate::audit::{self, log};
 use crate::contract::control::ToClient;
 use crate::contract::error::Context;
 use crate::contract::state::State;
 use crate::contract::text::{hex, timestamp};
-use crate::contract::{Code, Result, to_json};
+use crate::contract::{Code, Error, Result, to_json};
 use crate::sandbox::toolchains;
 use crate::session::machine::{Effect, Event};
 use crate::session::record::Record;
 use crate::session::site::{BUSY_FILE, Order, Progress, Site};
 use crate::session::worker::Desk;
-use crate::session::{Started, gate};
+use crate::session::{Services, Started, gate};
 use crate::sys;
 use mio::Interest;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,7 +32,7 @@ impl Dispatcher {
                 session.machine = machine;
                 effects
             }
-            Err(error) => return log(&error),
+            Err(error) => return log::error(&error),
         };
         if effects.contains(&Effect::Launch) {
             session.session_id = sys::random::<8>().ok().map(|bytes| hex(&bytes));
@@ -71,26 +71,24 @@ impl Dispatcher {
             policy: session.order.settings.policy_file().map(Into::into),
             placeholders: session.live.as_ref().map(|live| live.sandbox.placeholders.clone()).unwrap_or_default(),
         };
-        record.cause.iter().chain(&record.save(&self.dirs).err()).for_each(log);
+        record.cause.iter().chain(&record.save(&self.dirs).err()).for_each(log::error);
         self.audit_after(audited);
     }
 
-    /// Tells the session's callers how a long checkpoint is going, until `abandoned` is set.
+    /// Tells the session's callers how long work is going, until `abandoned` is set.
     pub(super) fn progress(&self, id: u64, abandoned: Arc<AtomicBool>) -> Progress {
-        let (mailbox, last) = (self.mailbox.clone(), Mutex::new(None::<(Instant, usize)>));
-        Arc::new(move |done, total| {
-            let mut last = last.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-            let since = last.filter(|&(_, before)| before < done).map_or_else(Instant::now, |(since, _)| since);
-            *last = Some((since, done));
-            if since.elapsed() > PROGRESS_EVERY {
-                *last = Some((Instant::now(), done));
+        let (mailbox, times) = (self.mailbox.clone(), Mutex::new([Instant::now(); 2]));
+        Arc::new(move |text| {
+            let [heard, told] = &mut *times.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            // Work that follows a pause is new, and may well be over before it is worth a word.
+            if std::mem::replace(heard, Instant::now()).elapsed() > 4 * PROGRESS_EVERY {
+                *told = *heard;
+            } else if told.elapsed() > PROGRESS_EVERY {
+                *told = *heard;
+                let text = text.to_string();
                 mailbox.post(move |dispatcher| {
                     for call in due(&dispatcher.calls, |call| call.session == Some(id)) {
-                        dispatcher.tell(
-                            call,
-                            |_| ToClient::Progress { text: format!("recording history: {done} of {total} files") },
-                            vec![],
-                        );
+                        dispatcher.tell(call, |_| ToClient::Progress { text: text.clone() }, vec![]);
                     }
                 });
             }
@@ -103,22 +101,25 @@ impl Dispatcher {
         let progress = self.progress(id, abandoned.clone());
         let Some(session) = self.sessions.get_mut(&id) else { return };
         let budget = Duration::from_millis(session.order.settings.policy.startup_budget_ms);
-        (session.order.progress, session.start) = (progress, Some((Instant::now() + budget, abandoned.clone())));
-        let job = |desk: &mut Desk, order: &Order| {
+        let deadline = Instant::now() + budget;
+        (session.order.progress, session.start) = (progress, Some((deadline, abandoned.clone())));
+        let job = move |desk: &mut Desk, order: &Order| {
             desk.close()?;
             let site = desk.site.insert(Site::open(order.clone(), true)?);
             let busy_file = std::fs::File::create(order.dirs.of_workspace(&order.workspace).join(BUSY_FILE));
-            Ok((site.start()?, Watch::new(site.alarms(), busy_file.doing("make the busy mark")?)))
+            Ok((site.start(deadline)?, Watch::new(site.alarms(), busy_file.doing("make the busy mark")?)))
         };
         self.work(id, job, move |dispatcher, outcome| {
             if !abandoned.load(Ordering::Relaxed) {
-                let adopted = outcome.and_then(|(sandbox, watch)| dispatcher.adopt(id, sandbox, watch));
+                let adopted =
+                    outcome.and_then(|((sandbox, services), watch)| dispatcher.adopt(id, sandbox, services, watch));
                 dispatcher.apply(id, adopted.map_or_else(Event::Failed, |()| Event::Verified));
             }
         });
     }
 
-    fn adopt(&mut self, id: u64, sandbox: Started, watch: Watch) -> Result<()> {
+    fn adopt(&mut self, id: u64, sandbox: Started, services: Services, watch: Watch) -> Result<()> {
+        let health = self.watch_services(id, services)?;
         let session = self.sessions.get_mut(&id).ok_or(Code::RealmUnbound)?;
         Source::Runner(id)
             .watch(&self.registry, &sandbox.runner, Interest::READABLE | Interest::WRITABLE)
@@ -126,7 +127,7 @@ impl Dispatcher {
             .doing("watch the sandbox")?;
         session.notices.extend(sandbox.warnings.iter().cloned().chain(watch.warning()));
         let search_paths = [toolchains::fingerprint(&session.order.env)].into();
-        (session.start, session.live) = (None, Some(Live { sandbox, watch, search_paths }));
+        (session.start, session.live) = (None, Some(Live { sandbox, watch, health, search_paths }));
         // `realm allow` may have run while the sandbox was being built.
         self.refresh_rules(id);
         Ok(())
@@ -147,8 +148,9 @@ impl Dispatcher {
             id,
             move |desk, _| desk.site.iter_mut().try_for_each(|site| site.stop(&cause)),
             move |dispatcher, outcome| {
-                outcome.unwrap_or_else(|error| log(&error));
-
+                if let Err(error) = outcome {
+                    dispatcher.report_failed_stop(id, &error);
+                }
                 if is_stopping {
                     dispatcher.apply(id, Event::Stopped);
                 }
@@ -158,11 +160,21 @@ impl Dispatcher {
         self.work(
             id,
             |desk, _| desk.close().inspect(|()| sys::release_free_memory()),
-            |_, closed| closed.unwrap_or_else(|error| log(&error)),
+            |_, closed| closed.unwrap_or_else(|error| log::error(&error)),
         );
         for command in due(&self.commands, |command| command.session == id) {
             let waiting: Vec<u64> = self.commands.remove(&command).iter().flat_map(Self::waiting_for).collect();
             waiting.into_iter().chain([command]).for_each(|call| self.finish(call, Err(refusal.clone())));
+        }
+    }
+
+    /// The sandbox has gone all the same, so this is news and not a failure of `down`.
+    fn report_failed_stop(&mut self, id: u64, error: &Error) {
+        log::error(error);
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.notices.push(format!("{} [{}]", error.summary(), error.code));
+            let record = session.record(audit::Event::State, session.machine.state.to_string());
+            self.audit_after(audit::Record { code: Some(error.code), ..record });
         }
     }
 

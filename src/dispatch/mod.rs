@@ -6,6 +6,7 @@
 mod admit;
 mod capture;
 mod command;
+mod health;
 mod jobs;
 mod lifecycle;
 mod network;
@@ -15,9 +16,9 @@ pub mod token;
 mod tools;
 mod watch;
 
-use crate::audit::{self, Audit, Event};
+use crate::audit::{self, Audit, Event, log};
 use crate::contract::control::{Caller, Env, ToClient};
-use crate::contract::{Code, Error, Result};
+use crate::contract::{Code, Result};
 use crate::policy::dirs::Dirs;
 use crate::sys::best_effort;
 use command::Command;
@@ -228,7 +229,7 @@ impl Dispatcher {
     /// Writes a record whose loss must not stop anything, since what it tells of has already happened.
     fn audit_after(&mut self, record: audit::Record) {
         if let Err(error) = self.audit.write(record) {
-            log(&error);
+            log::error(&error);
         }
     }
 
@@ -261,14 +262,4 @@ impl Dispatcher {
 
 fn due<T>(map: &BTreeMap<u64, T>, is_due: impl Fn(&T) -> bool) -> Vec<u64> {
     map.iter().filter(|(_, value)| is_due(value)).map(|(&id, _)| id).collect()
-}
-
-/// Writes to the daemon's log, which is its standard error.
-pub fn log(error: &Error) {
-    use std::io::Write;
-    let time = crate::contract::text::timestamp(std::time::SystemTime::now());
-    best_effort(
-        writeln!(std::io::stderr(), "{time} {} [{}]", error.summary(), error.code),
-        "there is nowhere else to say it",
-    );
 }

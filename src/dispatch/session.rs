@@ -1,5 +1,6 @@
 //! A session as the loop holds it, and handing its blocking work to its worker.
 
+use super::health::Health;
 use super::watch::Watch;
 use super::{Continuation, Dispatcher};
 use crate::audit;
@@ -43,6 +44,7 @@ pub struct Session {
 pub struct Live {
     pub sandbox: Started,
     pub watch: Watch,
+    pub health: Health,
     /// Fingerprints of the PATHs whose programs have been shown.
     pub search_paths: HashSet<u64>,
 }

@@ -130,7 +130,7 @@ impl Dispatcher {
             self.work(
                 session,
                 move |desk, order| desk.site(order)?.sync(&cause),
-                |_, outcome| outcome.unwrap_or_else(|error| super::log(&error)),
+                |_, outcome| outcome.unwrap_or_else(|error| crate::audit::log::error(&error)),
             );
         }
     }

@@ -5,6 +5,7 @@ pub mod builtin;
 pub mod config;
 pub mod dirs;
 pub mod hosts;
+pub mod image;
 pub mod json_file;
 pub mod paths;
 pub mod resolve;

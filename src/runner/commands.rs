@@ -2,6 +2,7 @@
 
 use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
 use crate::sys::channel::{Channel, ChannelError};
+use crate::sys::process::processes;
 use crate::sys::spawn::{Failure, Program, Spawner};
 use crate::sys::{self, best_effort};
 use rustix::io::Errno;
@@ -70,7 +71,12 @@ impl Commands {
 
     fn signal_group(&self, id: u64, signal: Signal) {
         if let Some((&leader, _)) = self.running.iter().find(|&(_, &running)| running == id) {
-            best_effort(rustix::process::kill_process_group(leader, signal), "the group may just have ended");
+            // OpenShell's filter refuses a signal to a group, so there each member is sent its own.
+            if rustix::process::kill_process_group(leader, signal) == Err(Errno::PERM) {
+                for member in processes().filter(|&pid| rustix::process::getpgid(Some(pid)) == Ok(leader)) {
+                    best_effort(rustix::process::kill_process(member, signal), "it may just have ended");
+                }
+            }
         }
     }
 
@@ -145,11 +151,8 @@ fn kill_tree(id: u64) {
     let mut killed = HashSet::new();
     for _ in 0..KILL_ROUNDS {
         let before = killed.len();
-        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let pid = entry.file_name().to_str().and_then(|name| name.parse().ok()).and_then(Pid::from_raw);
-            if let Some(pid) = pid.filter(|&pid| command_of(pid) == Some(id) && killed.insert(pid)) {
-                best_effort(rustix::process::kill_process(pid, Signal::KILL), "it may just have ended");
-            }
+        for pid in processes().filter(|&pid| command_of(pid) == Some(id) && killed.insert(pid)) {
+            best_effort(rustix::process::kill_process(pid, Signal::KILL), "it may just have ended");
         }
         if killed.len() == before {
             break;

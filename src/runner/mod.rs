@@ -1,7 +1,9 @@
 //! The first process inside the sandbox. It locks itself down, then starts, signals and reaps commands, and hands
 //! their connections to the daemon. When its channel closes it exits, and the kernel ends every process with it.
 
+mod agentos;
 mod commands;
+mod entry;
 mod filter;
 mod lockdown;
 mod network;
@@ -11,21 +13,49 @@ use crate::contract::control::Env;
 use crate::contract::error::Context;
 use crate::contract::limits::INTERNAL_STEP;
 use crate::contract::runner::{Hello, Probes, Setup};
-use crate::contract::{Code, Result};
+use crate::contract::{Code, Error, Result};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::signal::Signals;
 use crate::sys::{self, wait};
 use commands::Commands;
 use rustix::event::{PollFd, PollFlags};
+use rustix::process::Signal;
+use std::ffi::OsString;
 use std::time::Instant;
 
-pub fn run(env: &Env) -> Result<()> {
+/// Runs whichever of the sandbox's own processes `arguments` names, and returns its exit status.
+pub fn run(arguments: &[OsString], env: &Env) -> u8 {
+    let outcome = match arguments.first().map(|role| role.to_str()) {
+        None if rustix::process::getpid().is_init() => {
+            let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+            tied.doing("tie to the keeper").and_then(|()| run_commands(env))
+        }
+        // OpenShell's own process is the first, so orphans come here only when asked for.
+        Some(Some("guest")) => {
+            let adopting = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+            adopting.doing("adopt orphans").and_then(|()| run_commands(env))
+        }
+        Some(Some("inherit")) => entry::inherit(),
+        Some(Some("knock")) => entry::knock(env),
+        Some(Some("hold")) => entry::hold(env),
+        Some(Some("agentos")) => agentos::supervisor::run(&arguments[1..]),
+        Some(Some("in-vm")) => return agentos::relay::run(&arguments[1..], env).unwrap_or_else(complain),
+        _ => Err(Code::SandboxStartFailed.with("the runner runs only as the first process of a sandbox")),
+    };
+    outcome.map_or_else(complain, |()| 0)
+}
+
+fn complain(error: Error) -> u8 {
+    sys::best_effort(
+        wait::write_all(std::io::stderr(), format!("realm: {error}\n").as_bytes()),
+        "nobody may be reading",
+    );
+    125
+}
+
+fn run_commands(env: &Env) -> Result<()> {
     sys::process::close_inherited();
-    if !rustix::process::getpid().is_init() {
-        return Err(Code::SandboxStartFailed.with("the runner runs only as the first process of a sandbox"));
-    }
     sys::signal::reset_inherited();
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).doing("tie to the keeper")?;
     // The keeper has yet to finish the mounts, so there may be no /dev/null to put in place of standard input.
     let mut channel = Channel::new(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 3).doing("take the channel")?);
     let (network, theirs) = Channel::pair().doing("make the network channel")?;

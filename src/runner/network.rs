@@ -31,7 +31,11 @@ pub fn start(channel: Channel) -> io::Result<(u16, bool)> {
     let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     rustix::net::listen(&relay, BACKLOG)?;
     relay.set_nonblocking(true)?;
-    let names = UdpSocket::bind((RESOLVER, DNS_PORT))?;
+    // OpenShell answers on that port itself, and then nobody asks here.
+    let names = UdpSocket::bind((RESOLVER, DNS_PORT)).or_else(|error| match rustix::process::getpid().is_init() {
+        true => Err(error),
+        false => UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)),
+    })?;
     names.set_nonblocking(true)?;
     let relay_address = relay.local_addr()?;
     let (hand_over, handed) = std::sync::mpsc::channel();

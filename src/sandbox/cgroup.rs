@@ -12,7 +12,8 @@ const PERIOD_MICROSECONDS: f64 = 100_000.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroup {
-    pub path: PathBuf,
+    /// `None` when a container engine makes it.
+    pub path: Option<PathBuf>,
     /// Each controller, and the value for its `max` file.
     limits: Vec<(String, String)>,
 }
@@ -42,7 +43,7 @@ pub fn delegated() -> Option<(PathBuf, Vec<String>)> {
 
 impl Cgroup {
     /// `None` when no limit that is set has its controller.
-    pub fn plan(path: &Path, controllers: &[String], limits: Limits) -> Option<Self> {
+    pub fn plan(path: Option<&Path>, controllers: &[String], limits: Limits) -> Option<Self> {
         let wanted = [
             ("memory", limits.memory_mb.map(|mib| (mib << 20).to_string())),
             ("pids", limits.pids.map(|pids| (pids + 2).to_string())),
@@ -50,7 +51,7 @@ impl Cgroup {
         ];
         let given = wanted.into_iter().filter(|(name, _)| controllers.iter().any(|controller| controller == name));
         let limits: Vec<_> = given.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-        (!limits.is_empty()).then(|| Self { path: path.into(), limits })
+        (!limits.is_empty()).then(|| Self { path: path.map(Into::into), limits })
     }
 
     pub fn limit(&self, controller: &str) -> Option<&str> {
@@ -58,19 +59,24 @@ impl Cgroup {
     }
 
     pub fn enter(&self, pid: Pid) -> io::Result<()> {
-        fs::create_dir(&self.path)?;
-        self.limits.iter().try_for_each(|(name, value)| fs::write(self.path.join(format!("{name}.max")), value))?;
-        let swap = self.path.join("memory.swap.max");
+        let Some(path) = &self.path else { return Ok(()) };
+        fs::create_dir(path)?;
+        self.limits.iter().try_for_each(|(name, value)| fs::write(path.join(format!("{name}.max")), value))?;
+        let swap = path.join("memory.swap.max");
         if self.limit("memory").is_some() && swap.exists() {
             fs::write(swap, "0")?;
         }
-        fs::write(self.path.join("cgroup.procs"), pid.to_string())
+        fs::write(path.join("cgroup.procs"), pid.to_string())
     }
 
-    /// Whether the kernel reports `pid` in this cgroup, under the limit that was planned for `controller`.
+    /// Whether the kernel reports `pid` under the limit that was planned for `controller`. An engine may set it on
+    /// the cgroup above the process's own.
     pub fn holds(&self, pid: Pid, controller: &str) -> bool {
-        let set = fs::read_to_string(self.path.join(format!("{controller}.max"))).unwrap_or_default();
-        of_process(&pid.to_string()).as_ref() == Some(&self.path) && self.limit(controller) == Some(set.trim())
+        let is_limited = |folder: &Path| {
+            let set = fs::read_to_string(folder.join(format!("{controller}.max"))).unwrap_or_default();
+            self.limit(controller) == Some(set.trim()) && self.path.as_ref().is_none_or(|path| path == folder)
+        };
+        of_process(&pid.to_string()).is_some_and(|own| own.ancestors().take(2).any(is_limited))
     }
 }
 
@@ -81,11 +87,11 @@ mod tests {
     #[test]
     fn only_limits_with_a_controller_go_to_the_cgroup() {
         let limits = Limits { memory_mb: Some(64), cpus: Some(1.5), pids: Some(10) };
-        let cgroup = Cgroup::plan(Path::new("/c"), &["cpu".into(), "memory".into()], limits).unwrap();
+        let cgroup = Cgroup::plan(None, &["cpu".into(), "memory".into()], limits).unwrap();
         assert_eq!(
             ["memory", "cpu", "pids"].map(|name| cgroup.limit(name)),
             [Some("67108864"), Some("150000 100000"), None]
         );
-        assert!(Cgroup::plan(Path::new("/c"), &["io".into()], limits).is_none());
+        assert!(Cgroup::plan(None, &["io".into()], limits).is_none());
     }
 }

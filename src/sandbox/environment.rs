@@ -1,12 +1,14 @@
 //! The environment of a command.
 
+use super::plan::Plan;
 use super::toolchains;
 use crate::contract::control::Env;
 use crate::contract::text::OsText;
 use crate::policy::EnvPolicy;
 use crate::policy::builtin::has_user_info;
+use crate::policy::resolve::is_inside_any;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
@@ -31,14 +33,51 @@ pub fn script_shell() -> &'static str {
 
 pub type Variables = BTreeMap<OsText, OsText>;
 
+/// What an image changes in a command's environment.
+pub struct ImageEnv {
+    variables: Vec<(String, String)>,
+    /// The host's paths that the sandbox shows. A caller's variable that leads anywhere else means nothing there.
+    shown: Vec<PathBuf>,
+}
+
+impl ImageEnv {
+    pub fn new(variables: Vec<(String, String)>, plan: &Plan) -> Self {
+        let shown = plan.mounts.iter().filter(|mount| mount.kind.shows_host()).map(|mount| mount.target.clone());
+        Self { variables, shown: shown.collect() }
+    }
+
+    /// The image's variables, then those of the caller's that hold inside. PATH has the folders of both.
+    pub fn apply(&self, mut caller: Variables) -> Variables {
+        let mut variables = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
+        variables.extend(self.variables.iter().map(|(name, value)| (name.into(), value.into())));
+        let key = OsText::from("PATH");
+        let callers = caller.remove(&key).map(|path| path.0).unwrap_or_default();
+        let kept = std::env::split_paths(&callers).filter(|folder| is_inside_any(folder, &self.shown));
+        let joined = std::env::join_paths(kept.chain(std::env::split_paths(&variables[&key].0)));
+        variables.extend(joined.map(|path| (key, OsText(path))));
+        caller.retain(|_, value| !value.path().is_absolute() || is_inside_any(value.path(), &self.shown));
+        variables.extend(caller);
+        variables
+    }
+}
+
 /// A session's variables for one command: the caller's harmless ones, then Realm's, then the policy's.
-pub fn for_session(caller: &Env, policy: &EnvPolicy, home: &Path, proxy_port: u16) -> Variables {
+pub fn for_session(
+    caller: &Env,
+    policy: &EnvPolicy,
+    home: &Path,
+    proxy_port: u16,
+    image: Option<&ImageEnv>,
+) -> Variables {
     let is_harmless =
         |name: &str| PASSED.iter().any(|group| group.contains(&name)) || toolchains::locates_toolchain(name);
     let mut variables = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
     variables.extend(
         caller.0.iter().filter(|(name, value)| is_harmless(&name.lossy()) && !has_user_info(&value.lossy())).cloned(),
     );
+    if let Some(image) = image {
+        variables = image.apply(variables);
+    }
     variables.extend(caller.0.iter().filter(|(name, _)| policy.pass.iter().any(|passed| name.0 == **passed)).cloned());
     variables.insert("HOME".into(), home.into());
     // A read-only toolchain cannot update itself, and each check for an update would be reported as a refusal.

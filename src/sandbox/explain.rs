@@ -4,6 +4,7 @@
 //! complaint, which the plan really does restrict.
 
 use super::plan::{Access, Kind, Plan};
+use super::toolchains::SYSTEM_FOLDERS;
 use crate::contract::denial::{Denial, Evidence, Rule};
 use crate::contract::guard::{Action, Guard};
 use crate::contract::limits::DENIALS_PER_CALL;
@@ -109,8 +110,11 @@ fn rule_for<'a>(
         return Some(guard.rule);
     }
     let kind = &plan.enclosing(path).kind;
-    let is_own =
-        matches!(kind, Kind::Proc | Kind::Terminals | Kind::Device | Kind::File { .. }) || path.starts_with("/dev");
+    let is_own = matches!(kind, Kind::Proc | Kind::Terminals | Kind::Device | Kind::File { .. })
+        || path.starts_with("/dev")
+        || (complaint == Complaint::Missing
+            && *kind == Kind::Image
+            && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)));
     let is_secret = || Credential::of(path) == Some(Credential::ByName) || is_credential_folder(path);
     match complaint {
         Complaint::ReadOnly if kind.access() == Access::ReadOnly && (is_path || !kind.shows_host()) => {

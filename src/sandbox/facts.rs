@@ -1,6 +1,7 @@
 //! Looking at the host, to gather the facts that a `Plan` is compiled from.
 
-use super::plan::{Access, Facts, Ground, Kind};
+use super::container::Engine;
+use super::plan::{Access, Facts, Ground, Kind, Maker};
 use super::toolchains::{self, Finder, SYSTEM_FOLDERS};
 use super::{cgroup, git_identity, placeholder};
 use crate::contract::control::Env;
@@ -30,6 +31,8 @@ pub struct Inquiry<'a> {
     /// Every folder that an agent can write, in this workspace or another.
     pub untrusted: &'a [PathBuf],
     pub executable: &'a Path,
+    /// With one, the system folders and the programs are an image's.
+    pub engine: Option<&'a Engine>,
 }
 
 impl Inquiry<'_> {
@@ -40,15 +43,13 @@ impl Inquiry<'_> {
         sys::dir::make_private(&private.join("home")).doing("make the private home")?;
 
         let mut system = Finder::new(&home, &[]);
-        for folder in SYSTEM_FOLDERS {
+        for folder in SYSTEM_FOLDERS.iter().filter(|_| self.engine.is_none()) {
             let shown = system.locate(Path::new(folder)).map(|real| (real, Kind::Host(Access::ReadOnly)));
             system.shown.extend(shown);
         }
         let mut finder = Finder::new(&home, self.untrusted);
         finder.locate(&self.dirs.home);
-        finder.tools(self.env, &private.join("layers"));
-        finder.search_path(self.env);
-        finder.shown.retain(|(path, _)| !self.rules.denies_read(path));
+        self.find_tools(&mut finder);
         for (patterns, access) in
             [(&self.rules.allow_read, Access::ReadOnly), (&self.rules.allow_write, Access::Writable)]
         {
@@ -67,7 +68,7 @@ impl Inquiry<'_> {
         ] {
             finder.shown.push((home.join(name), Kind::Seed { content }));
         }
-        finder.shown.extend(user_entry(self.env, &home));
+        finder.shown.extend(user_entry(self.env, &home).filter(|_| self.engine.is_none()));
 
         let mut facts = self.facts(Ground::Empty { private_home: private.join("home") }, finder, Some(workspace))?;
         facts.system = system.shown;
@@ -76,6 +77,19 @@ impl Inquiry<'_> {
             hide_private(Path::new("/etc"), &mut facts.guards);
         }
         Ok(facts)
+    }
+
+    /// Shows what the caller's environment leads to. The host's programs would not run on an image's libraries.
+    pub fn find_tools(&self, finder: &mut Finder<'_>) {
+        if self.engine.is_none() {
+            finder.managers(self.env);
+        }
+        finder.caches(self.env, &real(&self.dirs.of_workspace(&self.rules.workspace)).join("layers"));
+        finder.certificates(self.env);
+        if self.engine.is_none() {
+            finder.search_path(self.env);
+        }
+        finder.shown.retain(|(path, _)| !self.rules.denies_read(path));
     }
 
     fn access_to(&self, path: &Path) -> Access {
@@ -150,6 +164,7 @@ impl Inquiry<'_> {
 
     pub(super) fn facts(&self, ground: Ground, finder: Finder<'_>, skipped: Option<&Path>) -> Result<Facts> {
         let mut facts = Facts {
+            maker: self.engine.map_or(Maker::Realm, Engine::maker),
             ground,
             workspace: self.rules.workspace.clone(),
             home: real(&self.dirs.home),
@@ -162,15 +177,19 @@ impl Inquiry<'_> {
             landlock_abi: sys::process::landlock_abi(),
             is_root: rustix::process::geteuid().is_root(),
             cgroup: None,
+            controllers: self.engine.map(Engine::controllers).unwrap_or_default(),
         };
         facts.guards.retain(|guard| !self.rules.credential_allow.covers(guard.path.path()));
         facts.guards.extend(self.standing_guards(skipped)?);
         for entry in self.rules.deny_write.entries.iter().filter(|entry| entry.wildcard.is_none()) {
             facts.keep_unwritten(&entry.written, Rule::DenyWrite);
         }
-        if self.limits != Limits::default() {
+        if self.limits != Limits::default()
+            && self.engine.is_none()
+            && let Some((parent, controllers)) = cgroup::delegated()
+        {
             let name = format!("realm-{}", hex(&sys::random::<8>().doing("name a cgroup")?));
-            facts.cgroup = cgroup::delegated().map(|(parent, controllers)| (parent.join(name), controllers));
+            (facts.cgroup, facts.controllers) = (Some(parent.join(name)), controllers);
         }
         Ok(facts)
     }

@@ -1,13 +1,15 @@
 //! The keeper: one small process for each sandbox, outside it. It starts the backend, changes the sandbox's mounts on
 //! request, and cleans up when either the sandbox or whoever asked for it has gone.
 
+use super::container::{Container, Engine, Findings};
+use super::patience::Patience;
 use super::placeholder::Held;
-use super::plan::{Mount, Plan, Wall};
+use super::plan::{Maker, Mount, Plan, Wall};
 use super::{bwrap, guards, mounts, native};
 use crate::contract::error::Context;
 use crate::contract::guard::Guard;
 use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::Hello;
+use crate::contract::runner::{Hello, MAX_RUNNER_FRAME};
 use crate::contract::{Code, Result};
 use crate::sys::channel::Channel;
 use crate::sys::dir::Dir;
@@ -19,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const FAILED: Code = Code::SandboxStartFailed;
 
@@ -27,14 +29,23 @@ const FAILED: Code = Code::SandboxStartFailed;
 pub enum Builder {
     Native,
     Bwrap(PathBuf),
+    Container(Box<Engine>),
 }
 
 /// The first frame. Both ends of the runner's channel come with it, the runner's first.
-/// The answer is `Result<i32, Error>`: the runner's process id, with its network channel.
+/// The answer is `Result<Built, Error>`, with the runner's network channel.
 #[derive(Serialize, Deserialize)]
 pub struct Build {
     pub builder: Builder,
     pub plan: Plan,
+    /// What is left of the start-up budget.
+    pub budget: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Built {
+    pub runner: i32,
+    pub findings: Findings,
 }
 
 /// Every later frame. The answer is `Result<(), Error>`.
@@ -58,13 +69,17 @@ fn keep(mut owner: Channel) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let deadline = || Instant::now() + INTERNAL_STEP;
     let (order, fds) = owner.receive_by::<Build>(Some(deadline())).doing("read the plan")?;
-    let cgroup = order.plan.cgroup.as_ref().map(|cgroup| cgroup.path.clone());
-    let mut kept = Kept { child: None, runner: None, cgroup, placeholders: Held::default() };
-    let (inside, network) = match build(order, fds, &mut kept) {
+    let cgroup = order.plan.cgroup.as_ref().and_then(|cgroup| cgroup.path.clone());
+    let mut kept = Kept { child: None, runner: None, container: None, cgroup, placeholders: Held::default() };
+    // The owner says nothing while it waits, unless by hanging up.
+    let patience = Patience { deadline: Instant::now() + order.budget, report: &|_| !wait::is_readable(&owner) };
+    let (inside, findings, network) = match build(order, fds, &mut kept, patience) {
         Ok(built) => built,
-        Err(error) => return owner.send_by(&Result::<i32>::Err(error), vec![], deadline()).doing("report a failure"),
+        Err(error) if error.code == Code::Cancelled => return Ok(()),
+        Err(error) => return owner.send_by(&Result::<Built>::Err(error), vec![], deadline()).doing("report a failure"),
     };
-    owner.send_by(&Result::Ok(inside.pid.as_raw_pid()), network, deadline()).doing("report the sandbox")?;
+    let built = Built { runner: inside.pid.as_raw_pid(), findings };
+    owner.send_by(&Result::Ok(built), network, deadline()).doing("report the sandbox")?;
     sys::release_free_memory();
     while let Some(runner) = &kept.runner {
         let mut fds = [PollFd::new(&owner, PollFlags::IN), PollFd::new(runner, PollFlags::IN)];
@@ -82,6 +97,7 @@ fn keep(mut owner: Channel) -> Result<()> {
 struct Kept {
     child: Option<Pid>,
     runner: Option<OwnedFd>,
+    container: Option<Container>,
     cgroup: Option<PathBuf>,
     placeholders: Held,
 }
@@ -95,40 +111,62 @@ impl Drop for Kept {
         };
         best_effort(killed, "it may have ended already");
         best_effort(self.child.map(sys::process::wait_for).transpose(), "there is nobody left to tell");
+        // A container's runner is the engine's child, so its end can only be watched for.
+        if let Some(runner) = self.runner.as_ref().filter(|_| self.child.is_none()) {
+            best_effort(wait::ready(runner, PollFlags::IN, Some(Instant::now() + INTERNAL_STEP)), "removal follows");
+        }
         best_effort(self.cgroup.as_ref().map(std::fs::remove_dir).transpose(), "it may never have been made");
     }
 }
 
-fn build(Build { builder, plan }: Build, fds: Vec<OwnedFd>, kept: &mut Kept) -> Result<(Inside, Vec<OwnedFd>)> {
+fn build(
+    Build { builder, plan, .. }: Build,
+    fds: Vec<OwnedFd>,
+    kept: &mut Kept,
+    patience: Patience<'_>,
+) -> Result<(Inside, Findings, Vec<OwnedFd>)> {
     let [theirs, ours] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| FAILED.with("the runner's channel is missing"))?;
     for path in &plan.placeholders {
         kept.placeholders.hold(path).or_code(FAILED, format_args!("reserve {}", path.display()))?;
     }
-    kept.child = Some(match &builder {
-        Builder::Native => native::start(&plan, theirs)?,
-        Builder::Bwrap(program) => bwrap::start(program, &plan, theirs)?,
-    });
+    let rest = || Amendment {
+        mounts: plan.mounts.iter().filter(|mount| !mount.early).cloned().collect(),
+        guards: plan.guards.clone(),
+    };
+    match &builder {
+        Builder::Native => kept.child = Some(native::start(&plan, theirs)?),
+        Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, &plan, theirs)?),
+        Builder::Container(engine) => {
+            let furnish = |pid| Inside::open(pid)?.amend(&rest(), None);
+            kept.container
+                .insert(Container::reserve(*engine.clone(), patience)?)
+                .start(&plan, theirs, &furnish, patience)?
+        }
+    }
+    let mut channel = Channel::new(ours).accepting_at_most(MAX_RUNNER_FRAME);
     let (hello, network) =
-        Channel::new(ours).receive_by::<Hello>(Some(Instant::now() + INTERNAL_STEP)).map_err(|_| match builder {
-            Builder::Native => FAILED.with("the runner did not start"),
+        channel.receive_by::<Hello>(Some(Instant::now() + INTERNAL_STEP)).map_err(|_| match builder {
             Builder::Bwrap(_) => Code::NamespacesUnavailable.with("bubblewrap could not start the runner"),
+            Builder::Container(_) if !cfg!(target_feature = "crt-static") => FAILED
+                .with("the runner did not start, and this build of it needs the host's C library")
+                .fix("install a static build of Realm, such as a release"),
+            _ => FAILED.with("the runner did not start"),
         })?;
     hello?;
     // The runner made this socket, so the kernel can say which process it is, however deep the backend put it.
     let pid =
         rustix::net::sockopt::socket_peercred(network.first().ok_or(FAILED)?).or_code(FAILED, "find the runner")?.pid;
     kept.runner = Some(rustix::process::pidfd_open(pid, PidfdFlags::empty()).or_code(FAILED, "hold the runner")?);
-    let inside = Inside::open(pid).or_code(FAILED, "open the sandbox's namespaces")?;
+    let inside = Inside::open(pid)?;
+    let findings = kept.container.as_ref().map(|container| container.inspect(pid, patience)).transpose()?;
     if let Some(cgroup) = &plan.cgroup {
-        cgroup.enter(pid).or_code(FAILED, format_args!("set limits in {}", cgroup.path.display()))?;
+        cgroup.enter(pid).or_code(FAILED, "set limits in a cgroup")?;
     }
-    if let Builder::Bwrap(_) = builder {
+    if matches!(builder, Builder::Bwrap(_)) || plan.maker == Maker::Podman {
         let network = plan.walls.contains(&Wall::Network).then(|| File::open(format!("/proc/{pid}/ns/net")));
-        let rest =
-            Amendment { mounts: plan.mounts.into_iter().filter(|mount| !mount.early).collect(), guards: plan.guards };
-        inside.amend(&rest, network.transpose().or_code(FAILED, "open the network namespace")?)?;
+        inside.amend(&rest(), network.transpose().or_code(FAILED, "open the network namespace")?)?;
     }
-    Ok((inside, network))
+    Ok((inside, findings.unwrap_or_default(), network))
 }
 
 /// The way into a running sandbox. Its owner has every capability over it from outside, though nothing inside has any.
@@ -139,9 +177,15 @@ struct Inside {
 }
 
 impl Inside {
-    fn open(pid: Pid) -> std::io::Result<Self> {
-        let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
-        Ok(Self { pid, user: sys::process::owning_user_namespace(&mounts)?, mounts })
+    fn open(pid: Pid) -> Result<Self> {
+        let open = || {
+            let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
+            if std::fs::read_link(format!("/proc/{pid}/ns/mnt"))? == std::fs::read_link("/proc/self/ns/mnt")? {
+                return Err(std::io::Error::other("its mounts are the host's"));
+            }
+            Ok(Self { pid, user: sys::process::owning_user_namespace(&mounts)?, mounts })
+        };
+        open().or_code(FAILED, "open the sandbox's namespaces")
     }
 
     /// Works in a child, since there is no way back out of a user namespace. The child never joins the PID namespace,

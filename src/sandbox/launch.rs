@@ -1,9 +1,13 @@
 //! From a `Plan` to a verified sandbox, and the handle that ends it.
 
-use super::keeper::{Amendment, Build, Builder};
-use super::plan::{CANARY, Plan};
+use super::container::{Engine, Findings};
+use super::environment::ImageEnv;
+use super::facts::Inquiry;
+use super::keeper::{Amendment, Build, Builder, Built};
+use super::patience::Patience;
+use super::plan::{CANARY, Maker, Plan};
 use super::{host, verify};
-use crate::contract::control::Env;
+
 use crate::contract::error::Context;
 use crate::contract::limits::INTERNAL_STEP;
 use crate::contract::runner::{MAX_RUNNER_FRAME, Probes, Setup};
@@ -17,7 +21,7 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
@@ -45,7 +49,7 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the keeper may have gone");
         let exit = rustix::process::pidfd_open(Pid::from_child(&self.process), PidfdFlags::empty());
-        if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + INTERNAL_STEP)).is_ok()) {
+        if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + 2 * INTERNAL_STEP)).is_ok()) {
             best_effort(self.process.kill(), "it may have ended after all");
         }
         best_effort(self.process.wait(), "there is nothing more to do about it");
@@ -62,22 +66,32 @@ pub struct Sandbox {
     pub pid: Pid,
     pub backend: Backend,
     pub probes: Probes,
+    pub image: Option<ImageEnv>,
     pub protections: Vec<Protection>,
     pub warnings: Vec<String>,
 }
 
 impl Unverified {
-    /// Builds `plan`. `executable` is Realm's own, and `backend` is never swapped unless it is `auto`.
-    pub fn start(plan: &Plan, backend: Backend, executable: &Path, env: &Env, untrusted: &[PathBuf]) -> Result<Self> {
+    /// Builds `plan`, with the inquiry's engine if it has one. `backend` is never swapped unless it is `auto`.
+    /// `keeper` is a path to Realm's own program.
+    pub fn start(
+        plan: &Plan,
+        backend: Backend,
+        keeper: &Path,
+        inquiry: &Inquiry<'_>,
+        patience: Patience<'_>,
+    ) -> Result<Self> {
+        let build = |builder| Self::build(plan, builder, keeper, patience);
         let bwrap = || {
             let missing =
                 || Code::BwrapMissing.with("there is no `bwrap` on PATH").fix("install the bubblewrap package");
-            Self::build(plan, Builder::Bwrap(trusted_program("bwrap", env, untrusted).ok_or_else(missing)?), executable)
+            build(Builder::Bwrap(trusted_program("bwrap", inquiry.env, inquiry.untrusted).ok_or_else(missing)?))
         };
-        let outcome = match backend {
-            Backend::Bwrap => bwrap(),
-            Backend::Native => Self::build(plan, Builder::Native, executable),
-            Backend::Auto => Self::build(plan, Builder::Native, executable).or_else(|refusal| {
+        let outcome = match (inquiry.engine, backend) {
+            (Some(engine), _) => build(Builder::Container(Box::new(engine.clone()))),
+            (None, Backend::Bwrap) => bwrap(),
+            (None, Backend::Native) => build(Builder::Native),
+            (None, Backend::Auto) => build(Builder::Native).or_else(|refusal| {
                 let fallback = (refusal.code == Code::NamespacesUnavailable).then(bwrap).and_then(Result::ok);
                 let mut sandbox = fallback.ok_or(refusal)?;
                 sandbox
@@ -86,14 +100,18 @@ impl Unverified {
                     .push("this host lets only bubblewrap create namespaces, so the backend is bwrap".into());
                 Ok(sandbox)
             }),
-            other => Err(Code::UnsupportedSetting.with(format_args!("backend {other}"))),
+            (None, other) => Err(Code::SchemaInvalid.with(format_args!("`backend: {other}` needs an `image`"))),
         };
         outcome.map_err(host::diagnose)
     }
 
-    fn build(plan: &Plan, builder: Builder, executable: &Path) -> Result<Self> {
-        let deadline = Instant::now() + 3 * INTERNAL_STEP;
-        let backend = if matches!(builder, Builder::Native) { Backend::Native } else { Backend::Bwrap };
+    fn build(plan: &Plan, builder: Builder, executable: &Path, patience: Patience<'_>) -> Result<Self> {
+        let deadline = || Instant::now() + INTERNAL_STEP;
+        let backend = match &builder {
+            Builder::Native => Backend::Native,
+            Builder::Bwrap(_) => Backend::Bwrap,
+            Builder::Container(engine) => Engine::backend(engine),
+        };
         let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
         let mut command = Command::new(executable);
         command.arg0("realm").arg("keeper").env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null());
@@ -102,11 +120,14 @@ impl Unverified {
 
         let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
         let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
-        let order = Build { builder, plan: plan.clone() };
-        keeper.channel.send_by(&order, vec![theirs, ours], deadline).or_code(FAILED, "send the plan")?;
-        let (pid, mut network) =
-            keeper.channel.receive_by::<Result<i32>>(Some(deadline)).or_code(FAILED, "hear from the keeper")?;
-        let (pid, network) = Pid::from_raw(pid?).zip(network.pop()).ok_or(FAILED)?;
+        let order =
+            Build { builder, plan: plan.clone(), budget: patience.deadline.saturating_duration_since(Instant::now()) };
+        keeper.channel.send_by(&order, vec![theirs, ours], deadline()).or_code(FAILED, "send the plan")?;
+        patience.wait_for(&[keeper.channel.as_fd()], "starting the sandbox")?;
+        let (built, mut network) =
+            keeper.channel.receive_by::<Result<Built>>(Some(deadline())).or_code(FAILED, "hear from the keeper")?;
+        let Built { runner: pid, findings: Findings { protections, variables } } = built?;
+        let (pid, network) = Pid::from_raw(pid).zip(network.pop()).ok_or(FAILED)?;
 
         let mut runner = runner.accepting_at_most(MAX_RUNNER_FRAME);
         let setup = Setup {
@@ -116,24 +137,20 @@ impl Unverified {
             canary: CANARY.into(),
             limits: plan.process_limits,
         };
-        runner.send_by(&setup, vec![], deadline).or_code(FAILED, "set up the runner")?;
-        let probes = runner.receive_by::<Result<Probes>>(Some(deadline)).or_code(FAILED, "hear from the runner")?.0?;
+        runner.send_by(&setup, vec![], deadline()).or_code(FAILED, "set up the runner")?;
+        let probes = runner.receive_by::<Result<Probes>>(Some(deadline())).or_code(FAILED, "hear from the runner")?.0?;
         let network = Channel::new(network).accepting_at_most(MAX_RUNNER_FRAME);
-        Ok(Self(Sandbox {
-            runner,
-            network,
-            keeper,
-            pid,
-            backend,
-            probes,
-            protections: Vec::new(),
-            warnings: Vec::new(),
-        }))
+        let image = (plan.maker != Maker::Realm).then(|| ImageEnv::new(variables, plan));
+        let mut warnings = Vec::new();
+        if image.is_some() && std::fs::symlink_metadata(format!("/proc/{pid}/root/bin/bash")).is_err() {
+            warnings.push("the image has no /bin/bash, which scripts, hooks and `realm shell` use".into());
+        }
+        Ok(Self(Sandbox { runner, network, keeper, pid, backend, probes, image, protections, warnings }))
     }
 
     /// Reads each protection of `plan` back from the running sandbox, which is destroyed if one is missing.
-    pub fn verify(self, plan: &Plan) -> Result<Sandbox> {
-        let protections = verify::verify(self.0.pid, &self.0.probes, plan)?;
-        Ok(Sandbox { protections, ..self.0 })
+    pub fn verify(mut self, plan: &Plan) -> Result<Sandbox> {
+        self.0.protections.extend(verify::verify(self.0.pid, &self.0.probes, plan)?);
+        Ok(self.0)
     }
 }

@@ -2,6 +2,7 @@
 
 mod bwrap;
 mod cgroup;
+pub mod container;
 pub mod environment;
 pub mod explain;
 pub mod facts;
@@ -12,8 +13,10 @@ pub mod keeper;
 pub mod launch;
 mod mounts;
 mod native;
+pub mod patience;
 pub mod placeholder;
 pub mod plan;
 pub mod toolchains;
 mod verify;
 mod whole_host;
+pub mod workload;

@@ -57,7 +57,7 @@ fn source(host: &Dir, mount: &Mount) -> io::Result<Option<OwnedFd>> {
         Kind::Terminals => {
             mount::create("devpts", &[("ptmxmode", "666"), ("mode", "620"), ("max", "256")], no_programs)?
         }
-        Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. } => return Ok(None),
+        Kind::Image | Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. } => return Ok(None),
     }))
 }
 
@@ -94,6 +94,9 @@ fn attach_one(root: &Dir, mount: &Mount, source: Option<&OwnedFd>) -> io::Result
     match (&mount.kind, source) {
         (_, Some(source)) if mount.make_target => mount::attach(source, make_point(root, target, is_folder(source)?)?),
         (_, Some(source)) => mount::attach(source, root.open_at(target, OFlags::PATH)?),
+        (Kind::File { content }, _) if mount.make_target => {
+            mount::attach(staged_file(root, 0o444, content)?, make_point(root, target, false)?)
+        }
         (Kind::File { content }, _) => match root.open_at(target, OFlags::PATH) {
             Ok(target) => mount::attach(staged_file(root, 0o444, content)?, target),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -138,6 +141,7 @@ fn cleared<'a>(root: &Dir, target: &'a Path) -> io::Result<(Dir, &'a Path)> {
     let parent = writable(make_point(root, parent, true)?)?;
     match rustix::fs::unlinkat(&parent, name, AtFlags::empty()) {
         Ok(()) | Err(Errno::NOENT) => {}
+        Err(Errno::ISDIR) if rustix::fs::unlinkat(&parent, name, AtFlags::REMOVEDIR).is_ok() => {}
         // An agent may have filled it, so it is set aside and not removed.
         Err(Errno::ISDIR) => rustix::fs::renameat(&parent, name, &parent, dir::staging_name()?)?,
         Err(errno) => return Err(errno.into()),

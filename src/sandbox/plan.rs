@@ -3,6 +3,7 @@
 use super::cgroup::Cgroup;
 use crate::contract::guard::{Action, Guard};
 use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction};
+use crate::contract::{Code, Result};
 use crate::policy::Limits;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -38,6 +39,8 @@ pub enum Access {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
+    /// The root that a container engine made.
+    Image,
     /// The host's own path.
     Host(Access),
     /// A path from elsewhere on the host.
@@ -78,7 +81,7 @@ impl Kind {
         match self {
             Self::Host(access) | Self::Private { access, .. } | Self::Memory { access, .. } => *access,
             Self::Layered { .. } | Self::Proc | Self::Terminals | Self::Seed { .. } => Access::Writable,
-            Self::Device | Self::Link { .. } | Self::File { .. } => Access::ReadOnly,
+            Self::Image | Self::Device | Self::Link { .. } | Self::File { .. } => Access::ReadOnly,
         }
     }
 }
@@ -89,7 +92,7 @@ pub struct Mount {
     pub kind: Kind,
     /// The target lies in a folder of the sandbox's own, so it is made, replacing whatever is in the way.
     pub make_target: bool,
-    /// The runner cannot start without it.
+    /// The backend makes it before the runner starts. The keeper can make the others afterwards.
     pub early: bool,
 }
 
@@ -103,18 +106,28 @@ pub enum Wall {
     NoCapabilities,
 }
 
+/// Who makes the root and the namespaces.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Maker {
+    Realm,
+    Podman,
+    /// The runner is its guest: not the first process, and under a filter that is not Realm's.
+    Openshell,
+}
+
 /// What lies under everything else.
 #[derive(Clone, Debug)]
 pub enum Ground {
-    /// Nothing but what the facts list, with this folder as the home.
+    /// Nothing of the host's but what the facts list, with this folder as the home.
     Empty { private_home: PathBuf },
-    /// The host's whole tree, read-only.
+    /// The host's whole tree, read-only, but for an image's system folders.
     Host,
 }
 
 /// What is true of the host. Every path is real.
 #[derive(Clone, Debug)]
 pub struct Facts {
+    pub maker: Maker,
     pub ground: Ground,
     pub workspace: PathBuf,
     pub home: PathBuf,
@@ -127,12 +140,15 @@ pub struct Facts {
     pub host_sockets: Vec<PathBuf>,
     pub landlock_abi: Option<u32>,
     pub is_root: bool,
-    /// A cgroup that may be made for this sandbox, and the controllers that it would have.
-    pub cgroup: Option<(PathBuf, Vec<String>)>,
+    /// Where a cgroup may be made for this sandbox, unless an engine makes it.
+    pub cgroup: Option<PathBuf>,
+    /// The controllers that the sandbox's cgroup would have.
+    pub controllers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
+    pub maker: Maker,
     pub workspace: PathBuf,
     pub home: PathBuf,
     /// Parents first. The first is the root.
@@ -149,7 +165,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn compile(limits: Limits, facts: Facts) -> Self {
-        let cgroup = facts.cgroup.as_ref().and_then(|(path, controllers)| Cgroup::plan(path, controllers, limits));
+        let cgroup = Cgroup::plan(facts.cgroup.as_deref(), &facts.controllers, limits);
         let lacks = |controller| cgroup.as_ref().is_none_or(|cgroup| cgroup.limit(controller).is_none());
         let process_limits = ProcessLimits {
             data_bytes: limits.memory_mb.filter(|_| lacks("memory")).map(|mib| mib << 20),
@@ -159,8 +175,12 @@ impl Plan {
         };
         // The first Landlock ABI refuses every rename between folders, which no build survives.
         let landlock = facts.landlock_abi.filter(|&abi| abi >= 2).map(|_| Restriction::Landlock);
-        let always = [Restriction::Undumpable, Restriction::NoNewPrivileges];
+        // OpenShell allows no further filter, and cannot mediate the calls of a process whose memory it cannot read.
+        let own = |restriction| (facts.maker != Maker::Openshell).then_some(restriction);
+        let restrictions =
+            [own(Restriction::Undumpable), Some(Restriction::NoNewPrivileges), landlock, own(Restriction::Seccomp)];
         let mut plan = Self {
+            maker: facts.maker,
             workspace: facts.workspace.clone(),
             home: facts.home.clone(),
             mounts: Vec::new(),
@@ -168,7 +188,7 @@ impl Plan {
             placeholders: Vec::new(),
             host_sockets: facts.host_sockets.clone(),
             walls: vec![Wall::Network, Wall::Ipc, Wall::Uts, Wall::Cgroup, Wall::NoCapabilities],
-            restrictions: always.into_iter().chain(landlock).chain([Restriction::Seccomp]).collect(),
+            restrictions: restrictions.into_iter().flatten().collect(),
             limits,
             cgroup,
             process_limits,
@@ -180,6 +200,9 @@ impl Plan {
         let rule = crate::contract::denial::Rule::RealmState;
         plan.guards.extend(PROC_SEALED.map(|name| Guard::new(&proc(name), Action::Seal, rule)));
         plan.guards.extend(PROC_HIDDEN.iter().filter(|_| facts.is_root).map(|name| Guard::hide(&proc(name), rule)));
+        // On cgroups v1 an engine leaves a writable folder there.
+        plan.guards
+            .extend((facts.maker != Maker::Realm).then(|| Guard::new("/sys/fs/cgroup".as_ref(), Action::Seal, rule)));
         let is_writable = |guard: &Guard| plan.enclosing(guard.path.path()).kind == Kind::Host(Access::Writable);
         let absent: Vec<Guard> = facts.absent.into_iter().filter(is_writable).collect();
         plan.placeholders = absent.iter().map(|guard| guard.path.path().into()).collect();
@@ -195,33 +218,53 @@ impl Plan {
         let dev = |name| Path::new("/dev").join(name);
         let file = |path: &str, content| (PathBuf::from(path), Kind::File { content });
 
-        let mut early = facts.system.clone();
-        early.extend([("/proc".into(), Kind::Proc), temporary("/run"), skeleton(STAGE)]);
-        early.push((RUNNER.into(), Kind::Private { source: facts.executable.clone(), access: Access::ReadOnly }));
-        let mut later = vec![skeleton("/dev"), temporary("/dev/shm"), memory(CANARY, 1, Access::Writable)];
-        later.push((dev("pts"), Kind::Terminals));
-        later.extend(DEVICES.map(|name| (dev(name), Kind::Device)));
-        later.extend(DEVICE_LINKS.map(|(name, to)| (dev(name), Kind::Link { to: to.into() })));
-        later.push(file("/etc/resolv.conf", format!("nameserver {RESOLVER}\n")));
-        later.push(file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")));
-        let root = match &facts.ground {
+        let mut stage = vec![skeleton(STAGE)];
+        stage.push((RUNNER.into(), Kind::Private { source: facts.executable.clone(), access: Access::ReadOnly }));
+        let mut devices = vec![skeleton("/dev"), (dev("pts"), Kind::Terminals)];
+        devices.extend(DEVICES.map(|name| (dev(name), Kind::Device)));
+        devices.extend(DEVICE_LINKS.map(|(name, to)| (dev(name), Kind::Link { to: to.into() })));
+        let names = vec![
+            file("/etc/resolv.conf", format!("nameserver {RESOLVER}\n")),
+            file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
+        ];
+        let (proc, run) = (vec![("/proc".into(), Kind::Proc)], vec![temporary("/run")]);
+        let mut scratch = vec![temporary("/dev/shm")];
+        let mut rest = vec![memory(CANARY, 1, Access::Writable)];
+        let own_root = match &facts.ground {
             Ground::Host => {
-                later.push(temporary(SCRATCH));
+                scratch.push(temporary(SCRATCH));
                 Kind::Host(Access::ReadOnly)
             }
             Ground::Empty { private_home } => {
-                later.extend([temporary("/tmp"), temporary("/var/tmp")]);
-                later.push((
+                scratch.extend([temporary("/tmp"), temporary("/var/tmp")]);
+                rest.push((
                     facts.home.clone(),
                     Kind::Private { source: private_home.clone(), access: Access::Writable },
                 ));
                 skeleton("/").1
             }
         };
+        let (root, early, later) = match facts.maker {
+            Maker::Realm => {
+                (own_root, vec![facts.system.clone(), proc, run, stage], vec![devices, names, scratch, rest])
+            }
+            Maker::Podman => (Kind::Image, vec![proc], vec![run, stage, devices, names, scratch, rest]),
+            // OpenShell has files of its own in /run, /dev and /etc.
+            Maker::Openshell => (Kind::Image, vec![proc, scratch], vec![stage, rest]),
+        };
         self.mounts.push(Mount { target: "/".into(), kind: root, make_target: false, early: true });
-        self.add_mounts(early);
+        self.add_mounts(early.concat());
         self.mounts.iter_mut().for_each(|mount| mount.early = true);
-        self.add_mounts(later);
+        self.add_mounts(later.concat());
+    }
+
+    /// Where the runner's program is on the host.
+    pub fn executable(&self) -> Result<&str> {
+        match &self.enclosing(RUNNER.as_ref()).kind {
+            Kind::Private { source, .. } => source.to_str(),
+            _ => None,
+        }
+        .ok_or_else(|| Code::SandboxStartFailed.with("the path of this program is not UTF-8"))
     }
 
     /// A write beside the workspace should fail, not vanish into a private folder.

@@ -199,14 +199,24 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Version managers, package caches and tool settings. Each cache gets a layer in `layers`.
-    pub fn tools(&mut self, env: &Env, layers: &Path) {
+    fn folder_of(&self, tool: &Tool, env: &Env) -> PathBuf {
+        tool.variable.and_then(|name| env.path(name)).unwrap_or_else(|| self.home.join(tool.place))
+    }
+
+    /// Version managers, and the programs that they have installed.
+    pub fn managers(&mut self, env: &Env) {
         for tool in &TOOLS {
-            let folder = tool.variable.and_then(|name| env.path(name)).unwrap_or_else(|| self.home.join(tool.place));
             for part in tool.programs {
-                let shown = self.show(&folder.join(part));
+                let shown = self.show(&self.folder_of(tool, env).join(part));
                 self.known.extend(shown);
             }
+        }
+    }
+
+    /// Package caches and tool settings. Each cache gets a layer in `layers`.
+    pub fn caches(&mut self, env: &Env, layers: &Path) {
+        for tool in &TOOLS {
+            let folder = self.folder_of(tool, env);
             for cache in tool.caches {
                 if let Some(real) = self.locate_narrow(&folder.join(cache)).filter(|real| real.is_dir()) {
                     let layer = layers.join(&sha256(real.as_os_str().as_bytes())[..16]);
@@ -229,11 +239,14 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Whatever the caller's PATH and certificate settings lead to.
-    pub fn search_path(&mut self, env: &Env) {
+    pub fn certificates(&mut self, env: &Env) {
         for bundle in CERTIFICATE_VARIABLES.iter().filter_map(|name| env.path(name)) {
             self.show(&bundle);
         }
+    }
+
+    /// Whatever the caller's PATH leads to.
+    pub fn search_path(&mut self, env: &Env) {
         for folder in env.search_path().filter(|folder| !is_packaged(folder)) {
             self.programs(&folder);
         }

@@ -5,7 +5,7 @@
 
 use super::guards::{self, is_mask, is_sealed};
 use super::mounts::is_read_only;
-use super::plan::{Access, Kind, Mount, Plan};
+use super::plan::{Access, Kind, Maker, Mount, Plan};
 use crate::contract::error::Context;
 use crate::contract::guard::{Action, Guard};
 use crate::contract::runner::{Probes, Restriction};
@@ -53,11 +53,11 @@ impl Report {
     }
 
     fn offer(&mut self, name: &str, holds: bool, how: &str, why_not: &str) {
-        self.protections.push(if holds {
-            Protection::enforced(name, how)
-        } else {
-            Protection::unavailable(name, why_not)
-        });
+        if holds { self.require(name, true, how) } else { self.lack(name, why_not) }
+    }
+
+    fn lack(&mut self, name: &str, why: &str) {
+        self.protections.push(Protection::unavailable(name, why));
     }
 }
 
@@ -89,15 +89,20 @@ fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> 
     report.require("no-capabilities", powerless, "all five sets are empty");
     report.require("no-new-privileges", field(&status, "NoNewPrivs:") == "1", "the kernel reports it set");
     let filtered = field(&status, "Seccomp:") == "2" && probes.filtered_call_refused;
-    report.require("seccomp", filtered, "a filter is loaded, and refused a call");
-    if plan.restrictions.contains(&Restriction::Landlock) {
+    let is_guest = plan.maker == Maker::Openshell;
+    let whose = if is_guest { "OpenShell's" } else { "a" };
+    report.require("seccomp", filtered, format!("{whose} filter is loaded, and refused a call"));
+    // Nothing else keeps a guest from writing to the image.
+    if plan.restrictions.contains(&Restriction::Landlock) || is_guest {
         report.require("landlock", probes.canary_refused, "it refused a write that the mounts allow");
     } else {
-        report
-            .protections
-            .push(Protection::unavailable("landlock", "the kernel has no Landlock, or is older than 5.19"));
+        report.lack("landlock", "the kernel has no Landlock, or is older than 5.19");
     }
-    report.require("shielded-runner", !probes.dumpable, "commands cannot trace it or open its descriptors");
+    if is_guest {
+        report.lack("shielded-runner", "OpenShell must read the runner's memory, so commands can too, and can end it");
+    } else {
+        report.require("shielded-runner", !probes.dumpable, "commands cannot trace it or open its descriptors");
+    }
     report.require("clean-environment", probes.variables == 0, "the runner holds no variable of the caller's");
     let devices = fs::read_to_string(folder.join("net/dev"))?;
     report.require("loopback-only", is_loopback_only(&devices), "it has no other interface");
@@ -125,8 +130,18 @@ fn filesystem(folder: &Path, plan: &Plan, report: &mut Report) -> io::Result<()>
     let root = Dir::open(&folder.join("root"))?;
     let table = fs::read(folder.join("mountinfo"))?;
     let writable: Vec<PathBuf> = table.split(|&byte| byte == b'\n').filter_map(writable_mount_point).collect();
-    let unplanned = writable.iter().find(|point| plan.enclosing(point).kind.access() == Access::ReadOnly);
-    report.forbid("read-only-system", unplanned.map(PathBuf::as_path), "no mount is writable but those of the plan");
+    // An engine's own devices stay in the table, under the plan's.
+    let is_covered = |point: &Path| match root.open_at(unrooted(point), OFlags::PATH) {
+        Ok(found) => is_read_only(found).unwrap_or(false),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    let is_unplanned = |point: &&PathBuf| plan.enclosing(point).kind.access() == Access::ReadOnly && !is_covered(point);
+    if plan.maker == Maker::Openshell {
+        report.lack("read-only-system", "OpenShell mounts the image writable, so Landlock alone refuses writes to it");
+    } else {
+        let unplanned = writable.iter().find(is_unplanned).map(PathBuf::as_path);
+        report.forbid("read-only-system", unplanned, "no mount is writable but those of the plan");
+    }
 
     let is_hidden = |path: &Path| plan.guards.iter().any(|guard| guard.hides() && guard.bears_on(path));
     let on_top =
@@ -180,7 +195,7 @@ fn is_as_planned(root: &Dir, mount: &Mount) -> io::Result<bool> {
         Kind::Host(_) | Kind::Device => is_same(&mount.target)?,
         Kind::Private { source, .. } => is_same(source)?,
         Kind::Layered { .. } => is_of_type(libc::OVERLAYFS_SUPER_MAGIC)? || is_read_only(opened()?)?,
-        Kind::Memory { .. } | Kind::Proc | Kind::Terminals => {
+        Kind::Image | Kind::Memory { .. } | Kind::Proc | Kind::Terminals => {
             crate::sys::mount::is_mount_point(opened()?)? && !is_same(&mount.target).unwrap_or(false)
         }
         Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. } => true,
@@ -214,13 +229,14 @@ fn limits(folder: &Path, pid: Pid, plan: &Plan, report: &mut Report) -> io::Resu
     ] {
         match (plan.cgroup.as_ref().filter(|cgroup| cgroup.limit(controller).is_some()), fallback) {
             _ if !is_set => {}
+            (Some(cgroup), _) if cgroup.path.is_none() && !cgroup.holds(pid, controller) => {
+                report.lack(name, "the container engine was asked for it, and the kernel does not report it")
+            }
             (Some(cgroup), _) => {
                 report.require(name, cgroup.holds(pid, controller), format!("cgroup v2 {controller}.max"))
             }
             (None, Some((holds, how))) => report.require(name, holds, how),
-            (None, None) => {
-                report.offer(name, false, "", "no cgroup v2 is delegated, and RLIMIT_NPROC does not bind root")
-            }
+            (None, None) => report.lack(name, "no cgroup v2 is delegated, and RLIMIT_NPROC does not bind root"),
         }
     }
     Ok(())
@@ -238,6 +254,8 @@ mod tests {
         let (workspace, home, executable) = ("/w".into(), "/h".into(), "/e".into());
         let (ground, landlock_abi, is_root, cgroup) = (Ground::Host, None, false, None);
         let facts = Facts {
+            maker: Maker::Realm,
+            controllers: Vec::new(),
             ground,
             workspace,
             home,

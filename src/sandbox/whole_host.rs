@@ -2,7 +2,7 @@
 
 use super::facts::Inquiry;
 use super::plan::{Access, Facts, Ground, Kind};
-use super::toolchains::Finder;
+use super::toolchains::{Finder, SYSTEM_FOLDERS};
 use crate::contract::denial::Rule;
 use crate::contract::guard::Guard;
 use crate::contract::{Code, Result};
@@ -47,6 +47,12 @@ impl Inquiry<'_> {
         {
             let shown = finder.locate(&path).filter(|real| real.starts_with("/run"));
             finder.shown.extend(shown.map(|real| (real, Kind::Host(Access::ReadOnly))));
+        }
+        if self.engine.is_some() {
+            show_beside_image(&mut finder);
+            self.grant(&mut finder, &self.rules.allow_read, Access::ReadOnly, None)?;
+            // It may lie in a folder such as /opt or /var/www.
+            finder.shown.extend(folder.ancestors().nth(2).map(|_| (folder.to_owned(), Kind::Host(Access::ReadOnly))));
         }
         let writable = self.grant(&mut finder, &self.rules.allow_write, Access::Writable, None)?;
         let mut facts = self.facts(Ground::Host, finder, None)?;
@@ -102,6 +108,15 @@ impl Inquiry<'_> {
             }
         }
     }
+}
+
+/// Shows the host's tree, but for the folders that an image has its own of.
+fn show_beside_image(finder: &mut Finder<'_>) {
+    let own = SYSTEM_FOLDERS.iter().chain(&["/proc", "/dev", "/run", "/var", "/boot"]);
+    let entries = std::fs::read_dir("/").into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
+    let others = folders.filter(|folder| own.clone().all(|own| folder != Path::new(own)));
+    finder.shown.extend(others.map(|folder| (folder, Kind::Host(Access::ReadOnly))));
 }
 
 fn is_engine(path: &Path) -> bool {

@@ -47,7 +47,7 @@ impl Machine {
             }
             (Unbound | Error, Event::Up) => (Connecting, None, &[Record, Launch]),
             (Connecting, Event::Verified) | (Degraded, Event::Recovered) => (Active, None, &[Record, Release]),
-            (Active, Event::Degraded(cause)) => (Degraded, Some(cause), &[Record]),
+            (Active | Degraded, Event::Degraded(cause)) => (Degraded, Some(cause), &[Record]),
             (Connecting | Active | Degraded, Event::Failed(cause)) => (Error, Some(cause), &[Record, Destroy, Release]),
             (_, Event::Down) => (Stopping, None, &[Record, Destroy, Release]),
             (Stopping, Event::Stopped) => (Unbound, None, &[Record, Release]),

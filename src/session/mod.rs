@@ -9,4 +9,4 @@ mod site_history;
 mod site_sandbox;
 pub mod worker;
 
-pub use site_sandbox::Started;
+pub use site_sandbox::{Services, Started};

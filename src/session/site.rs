@@ -16,10 +16,12 @@ use crate::files::secrets::Secrets;
 use crate::files::tree::{Survey, Tree};
 use crate::history::{Cause, Claims, History};
 use crate::policy::Settings;
+use crate::policy::config::Workload;
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
 use crate::policy::resolve::real;
 use crate::sandbox::facts::check_out_of_reach;
+use crate::sandbox::workload;
 use crate::sys::dir::{self, STAGING_PREFIX};
 use crate::sys::{self, best_effort};
 use std::os::fd::OwnedFd;
@@ -29,8 +31,8 @@ use std::sync::Arc;
 /// A file that holds `1` while anything runs in the sandbox, so that the next start can tell that it was cut short.
 pub const BUSY_FILE: &str = "busy";
 
-/// Told how many paths are done of how many. Returning false abandons the work.
-pub type Progress = Arc<dyn Fn(usize, usize) -> bool + Send + Sync>;
+/// Told how long work is going. Returning false abandons the work.
+pub type Progress = Arc<dyn Fn(std::fmt::Arguments<'_>) -> bool + Send + Sync>;
 
 /// What a workspace is opened with.
 #[derive(Clone)]
@@ -76,6 +78,10 @@ impl Site {
         let mut policy = order.settings.policy.clone();
         // A `denyRead` of a folder around the workspace leaves the workspace itself readable.
         policy.filesystem.allow_read.push(".".into());
+        if order.settings.config.workload == Workload::Agentos {
+            let folders = workload::installations(&order.env, workspace);
+            policy.filesystem.allow_read.extend(folders.iter().filter_map(|folder| folder.to_str()).map(Into::into));
+        }
         let rules = Arc::new(PathRules::new(&policy, workspace, &home, &untrusted)?);
         writable.extend(rules.allow_write.existing(Some(workspace))?);
         untrusted.extend(writable.clone());

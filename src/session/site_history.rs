@@ -61,7 +61,8 @@ impl Site {
     /// A store that fails never stops the work. The user is told, and everything is looked at again next time.
     pub(super) fn record(&mut self, survey: &Survey, cause: &Cause) -> Result<()> {
         let Ok(history) = &mut self.history else { return Ok(()) };
-        let view = View { tree: &self.tree, secrets: &self.secrets, progress: &*self.order.progress };
+        let progress = |done, total| (self.order.progress)(format_args!("recording history: {done} of {total} files"));
+        let view = View { tree: &self.tree, secrets: &self.secrets, progress: &progress };
         let outcome = history.record(&view, survey, cause, &self.claims);
         self.notices.extend(history.take_notices());
         let claimed: Vec<_> =

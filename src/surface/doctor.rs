@@ -2,21 +2,24 @@
 
 use super::print::{self, GREEN, Paint, RED, YELLOW};
 use super::{Invocation, install, oneshot};
+use crate::anda::Anda;
 use crate::contract::error::Context;
 use crate::contract::runner::{Ending, FromRunner, Stdio};
-use crate::contract::state::Mode;
+use crate::contract::state::{Backend, Mode};
 use crate::contract::status::{Enforcement, Protection};
 use crate::contract::text::{hex, printable};
 use crate::contract::{Code, Error, Result, limits};
 use crate::files::git::trusted_program;
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
-use crate::policy::{Policy, Settings, resolve};
+use crate::policy::{Policy, Settings, config, resolve};
+use crate::sandbox::container::Engine;
 use crate::sandbox::facts::Inquiry;
-use crate::sandbox::host;
 use crate::sandbox::launch::Sandbox;
 use crate::sandbox::plan::Plan;
-use crate::session::record::Record;
+use crate::sandbox::workload::{self, Workload};
+use crate::sandbox::{environment, host};
+use crate::session::record::{self, Record};
 use crate::sys::{self, dir};
 use serde::Serialize;
 use serde_json::json;
@@ -94,6 +97,11 @@ pub fn run(here: &Invocation) -> u8 {
                 settings.policy_file().map_or("the default policy".into(), |file| file.display().to_string()),
             );
             check_sandbox(here, &settings, &mut report);
+            match settings.config.anda_url.as_ref().map(|url| Anda::greet(url, here.env()).map(|_| url)) {
+                Some(Ok(url)) => report.pass("anda", format!("{} answered as an Anda Engine", url.as_str())),
+                Some(Err(error)) => report.fail("anda", error, ""),
+                None => {}
+            }
         }
         Err(error) => report.fail("settings", error, "correct the file; `realm policy schema` lists its keys"),
     }
@@ -141,9 +149,15 @@ fn check_sandbox(here: &Invocation, settings: &Settings, report: &mut Report) {
                 "sandbox",
                 format!("the {} backend built one, which was verified and ran a command", sandbox.backend),
             );
-            sandbox.warnings.iter().for_each(|warning| {
-                report.warn("backend", warning, "set `backend` to `bwrap` in config.json to make it the choice")
-            });
+            if sandbox.backend == Backend::Openshell {
+                let caveat = "the openshell backend has not been verified against a live gateway";
+                report.warn("backend", caveat, "`backend: podman` runs the same image");
+            }
+            let fix = match sandbox.backend {
+                Backend::Podman | Backend::Openshell => "add it to the image",
+                _ => "set `backend` to `bwrap` in config.json to make it the choice",
+            };
+            sandbox.warnings.iter().for_each(|warning| report.warn("backend", warning, fix));
             sandbox
                 .protections
                 .iter()
@@ -164,6 +178,8 @@ fn check_protection(protection: &Protection, mode: Mode, report: &mut Report) {
         "cache-layers" => "set XDG_STATE_HOME to a folder on ext4, XFS, Btrfs or tmpfs",
         "transparent-egress" => "use clients that honour HTTP_PROXY",
         "pids-limit" => "run Realm as an ordinary user",
+        "memory-limit" | "cpu-limit" => "have systemd delegate that cgroup v2 controller to your user",
+        "pinned-image" | "shielded-runner" | "read-only-system" => "`backend: podman` gives it",
         _ => "use a newer kernel, with Landlock in its `lsm=` list",
     };
     if mode == Mode::FailClosed && protection.name.ends_with("-limit") {
@@ -176,20 +192,29 @@ fn check_protection(protection: &Protection, mode: Mode, report: &mut Report) {
 fn try_sandbox(here: &Invocation, settings: &Settings, scratch: &Path) -> Result<Sandbox> {
     let (workspace, executable) = (scratch.join("workspace"), std::env::current_exe().doing("find this program")?);
     let dirs = Dirs { state: scratch.join("state"), runtime: scratch.join("state"), ..here.dirs.clone() };
-    let rules = PathRules::new(&Policy::default(), &workspace, &dirs.home, &[])?;
-    let limits = settings.policy.limits;
-    let inquiry =
-        Inquiry { rules: &rules, limits, dirs: &dirs, env: here.env(), untrusted: &[], executable: &executable };
     let untrusted: Vec<_> = Record::all(&here.dirs).into_iter().map(|record| record.workspace).collect();
-    let mut sandbox = oneshot::build(
-        here,
-        &Plan::compile(limits, inquiry.for_session(&[], None)?),
-        settings.config.backend,
-        &untrusted,
-    )?;
+    let has_vm = settings.config.workload == config::Workload::Agentos;
+    let own_workspace = record::dormant_workspace(&here.dirs, &here.folder);
+    let installations = if has_vm { workload::installations(here.env(), &own_workspace) } else { Vec::new() };
+    let mut policy = Policy::default();
+    policy.filesystem.allow_read.extend(installations.iter().filter_map(|folder| folder.to_str()).map(Into::into));
+    let rules = PathRules::new(&policy, &workspace, &dirs.home, &untrusted)?;
+    let (mut sandbox, _vm) = oneshot::patiently(&settings.policy, |patience| {
+        let engine = Engine::prepare(&settings.config, &here.dirs, here.env(), &untrusted, patience)?;
+        let (rules, untrusted, executable, engine) = (&rules, &untrusted, &executable, engine.as_ref());
+        let (limits, env) = (settings.policy.limits, here.env());
+        let inquiry = Inquiry { rules, limits, dirs: &dirs, env, untrusted, executable, engine };
+        let plan = Plan::compile(limits, inquiry.for_session(&[], None)?);
+        let mut sandbox = oneshot::build(&plan, &settings.config, &inquiry, patience)?;
+        let (port, image) = (sandbox.probes.proxy_port, sandbox.image.as_ref());
+        let env = environment::for_session(env, &policy.env, &plan.home, port, image);
+        let vm = has_vm.then(|| Workload::start(&mut sandbox.runner, env, &workspace, &installations, patience));
+        vm.transpose().map(|vm| (sandbox, vm))
+    })?;
 
     let null = || std::fs::File::create("/dev/null").map(Into::into).doing("open /dev/null");
     let argv = ["/bin/sh", "-c", ": > proof"].map(Into::into).into();
+    let argv = if has_vm { workload::in_vm(argv) } else { argv };
     oneshot::spawn(
         here,
         &mut sandbox.runner,

@@ -3,11 +3,11 @@
 use super::cli::args::{Run, Wrap};
 use super::relay::{self, Happening, Relay, Remote};
 use super::{Invocation, own_path, print};
+use crate::contract::control::ToClient;
 use crate::contract::denial::{Denial, Rule};
 use crate::contract::error::Context;
 use crate::contract::limits::DENIALS_PER_CALL;
 use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
-use crate::contract::state::Backend;
 use crate::contract::text::{OsText, shell_bytes};
 use crate::contract::{Code, Result};
 use crate::egress::Egress;
@@ -15,27 +15,42 @@ use crate::egress::upstream::Upstream;
 use crate::policy::config::Config;
 use crate::policy::paths::PathRules;
 use crate::policy::run_settings::RunSettings;
-use crate::policy::{Limits, json_file, resolve, workspace};
+use crate::policy::{Limits, Policy, json_file, resolve, workspace};
+use crate::sandbox::container::Engine;
 use crate::sandbox::environment::{self, Variables};
 use crate::sandbox::explain::{Failure, explain};
 use crate::sandbox::facts::Inquiry;
 use crate::sandbox::host;
 use crate::sandbox::launch::{Sandbox, Unverified};
+use crate::sandbox::patience::Patience;
 use crate::sandbox::plan::{Plan, SCRATCH};
 use crate::sys::channel::Channel;
 use crate::sys::{self, best_effort, wait};
 use rustix::event::{PollFd, PollFlags};
+use std::cell::RefCell;
 use std::ffi::OsString;
+use std::fmt::Arguments;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 const COMMAND: u64 = 1;
 
-pub fn build(here: &Invocation, plan: &Plan, backend: Backend, untrusted: &[PathBuf]) -> Result<Sandbox> {
+/// Runs `start` within the start-up budget of `policy`, showing the user how a slow one is going.
+pub fn patiently<T>(policy: &Policy, start: impl FnOnce(Patience<'_>) -> Result<T>) -> Result<T> {
     host::check_platform(&host::kernel_release())?;
-    Unverified::start(plan, backend, "/proc/self/exe".as_ref(), here.env(), untrusted)?.verify(plan)
+    let news = RefCell::new(print::News::default());
+    let report = |text: Arguments<'_>| {
+        news.borrow_mut().show(ToClient::Progress { text: text.to_string() });
+        true
+    };
+    start(Patience { deadline: Instant::now() + Duration::from_millis(policy.startup_budget_ms), report: &report })
+}
+
+pub fn build(plan: &Plan, config: &Config, inquiry: &Inquiry<'_>, patience: Patience<'_>) -> Result<Sandbox> {
+    Unverified::start(plan, config.backend, "/proc/self/exe".as_ref(), inquiry, patience)?.verify(plan)
 }
 
 pub fn spawn(
@@ -90,16 +105,15 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
     let rules = PathRules::new(&settings.policy, &base, &home, &[])?;
     let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
     let executable = PathBuf::from(own_path()?);
-    let inquiry = Inquiry {
-        rules: &rules,
-        limits: Limits::default(),
-        dirs: &here.dirs,
-        env: here.env(),
-        untrusted: &untrusted,
-        executable: &executable,
-    };
-    let plan = Plan::compile(Limits::default(), inquiry.for_whole_host(&settings, &file, &folder)?);
-    let Sandbox { mut runner, network, keeper, probes, warnings, .. } = build(here, &plan, config.backend, &untrusted)?;
+    let (plan, sandbox) = patiently(&settings.policy, |patience| {
+        let (limits, dirs, env) = (Limits::default(), &here.dirs, here.env());
+        let engine = Engine::prepare(&config, dirs, env, &untrusted, patience)?;
+        let (rules, untrusted, executable, engine) = (&rules, &untrusted, &executable, engine.as_ref());
+        let inquiry = Inquiry { rules, limits, dirs, env, untrusted, executable, engine };
+        let plan = Plan::compile(limits, inquiry.for_whole_host(&settings, &file, &folder)?);
+        build(&plan, &config, &inquiry, patience).map(|sandbox| (plan, sandbox))
+    })?;
+    let Sandbox { mut runner, network, keeper, probes, image, warnings, .. } = sandbox;
     warnings.iter().for_each(print::notice);
 
     let mut env: Variables = here
@@ -109,6 +123,9 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
         .filter(|(name, _)| !settings.hidden_variables.iter().any(|hidden| name.0 == **hidden))
         .cloned()
         .collect();
+    if let Some(image) = image {
+        env = image.apply(env);
+    }
     environment::add_realm(&mut env, probes.proxy_port);
     env.extend([
         ("TMPDIR".into(), SCRATCH.into()),

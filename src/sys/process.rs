@@ -1,7 +1,7 @@
 //! Forking, namespaces, privileges and inherited descriptors.
 
 use super::check;
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, WaitOptions, WaitStatus};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -55,6 +55,35 @@ pub fn take_stdin() -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Makes descriptor 3 this process's standard input.
+pub fn read_from_third() -> io::Result<()> {
+    // SAFETY: standard input stays open, as the standard library expects.
+    check(unsafe { libc::dup2(3, 0) }).map(drop)
+}
+
+/// Every process in this PID namespace.
+pub fn processes() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// The first process of the PID namespace that `pid` is in, which must not be this process's own.
+pub fn first_of_namespace(pid: Pid) -> io::Result<OwnedFd> {
+    let namespace = |pid: Pid| std::fs::read_link(format!("/proc/{pid}/ns/pid"));
+    let is_first = |pid: Pid| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+    };
+    let wanted = namespace(pid)?;
+    let is_foreign = wanted != namespace(rustix::process::getpid())?;
+    let first = processes().filter(|_| is_foreign).find_map(|pid| {
+        // It is held before it is looked at, so that its id cannot come to mean another process.
+        let held = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        (namespace(pid).ok()? == wanted && is_first(pid)).then_some(held)
+    });
+    first.ok_or_else(|| io::Error::other("it has no PID namespace of its own"))
+}
+
 /// Gives up every capability for good: executing a program as user 0 brings none back.
 pub fn drop_capabilities() -> io::Result<()> {
     for bit in 0..64 {
@@ -78,8 +107,14 @@ pub fn tag_of(pid: Pid) -> io::Result<u64> {
     let mut limit = [0u64; 2];
     let pid = pid.as_raw_nonzero().get();
     // SAFETY: no new limit is passed, and `limit` has the layout of the `rlimit64` that is written.
-    check(unsafe { libc::syscall(libc::SYS_prlimit64, pid, libc::RLIMIT_LOCKS, 0usize, limit.as_mut_ptr()) })?;
-    Ok(limit[1])
+    let asked =
+        check(unsafe { libc::syscall(libc::SYS_prlimit64, pid, libc::RLIMIT_LOCKS, 0usize, limit.as_mut_ptr()) });
+    asked.map(|_| limit[1]).or_else(|refusal| {
+        // OpenShell's filter refuses the call for any process but the caller.
+        let table = std::fs::read_to_string(format!("/proc/{pid}/limits"))?;
+        let row = table.lines().find_map(|line| line.strip_prefix("Max file locks"));
+        row.and_then(|row| row.split_whitespace().nth(1)?.parse().ok()).ok_or(refusal)
+    })
 }
 
 /// The newest Landlock ABI of this kernel, or `None` without Landlock.

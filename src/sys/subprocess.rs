@@ -1,14 +1,14 @@
 //! Running a helper program to its end, within a deadline and a limit on its output.
 
-use super::{best_effort, wait};
+use super::{best_effort, check, wait};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// An unnamed file that holds `bytes`, positioned at its start.
 pub fn memory_file(bytes: &[u8]) -> io::Result<File> {
@@ -18,27 +18,67 @@ pub fn memory_file(bytes: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-/// Runs `command`. Past the deadline (`TimedOut`) or the limit (`FileTooLarge`) its process group is killed.
-pub fn run(command: &mut Command, input: &[u8], deadline: Instant, limit: usize) -> io::Result<Output> {
-    let mut child =
-        command.stdin(memory_file(input)?).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let collected = collect(&mut child, deadline, limit);
-    if collected.is_err() {
-        best_effort(rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL), "it may have ended");
-    }
-    let status = child.wait()?;
-    let [stdout, stderr] = collected?;
-    Ok(Output { status, stdout, stderr })
+/// How often a wait that can be abandoned asks whether it has been.
+pub const TICK: Duration = Duration::from_millis(100);
+
+/// Gives the program `fd` as descriptor 3.
+pub fn pass_as_third(command: &mut Command, fd: OwnedFd) {
+    let place = move || {
+        // SAFETY: both calls act only on the child's own table, in which nothing else is kept past the `exec`.
+        unsafe { check(libc::dup2(fd.as_raw_fd(), 3)).and_then(|_| check(libc::fcntl(3, libc::F_SETFD, 0))).map(drop) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(place) };
 }
 
-fn collect(child: &mut Child, deadline: Instant, limit: usize) -> io::Result<[Vec<u8>; 2]> {
+/// Starts `command` in a process group of its own, for `end`.
+pub fn start(command: &mut Command) -> io::Result<Child> {
+    command.process_group(0).spawn()
+}
+
+/// Kills the group that `start` made, and reaps its leader.
+pub fn end(child: &mut Child) {
+    best_effort(rustix::process::kill_process_group(Pid::from_child(child), Signal::KILL), "it may have ended");
+    best_effort(child.wait(), "how it ended no longer matters");
+}
+
+/// Runs `command`. Past the deadline (`TimedOut`) or the limit (`FileTooLarge`) its process group is killed.
+pub fn run(command: &mut Command, input: &[u8], deadline: Instant, limit: usize) -> io::Result<Output> {
+    run_watched(command, input, Some(deadline), limit, &mut |_| true)
+}
+
+/// As `run`. At each tick `watch` sees the error output so far, and returning false ends it (`Interrupted`).
+pub fn run_watched(
+    command: &mut Command,
+    input: &[u8],
+    deadline: Option<Instant>,
+    limit: usize,
+    watch: &mut dyn FnMut(&[u8]) -> bool,
+) -> io::Result<Output> {
+    let mut child = start(command.stdin(memory_file(input)?).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let [stdout, stderr] = collect(&mut child, deadline, limit, watch).inspect_err(|_| end(&mut child))?;
+    Ok(Output { status: child.wait()?, stdout, stderr })
+}
+
+fn collect(
+    child: &mut Child,
+    deadline: Option<Instant>,
+    limit: usize,
+    watch: &mut dyn FnMut(&[u8]) -> bool,
+) -> io::Result<[Vec<u8>; 2]> {
+    let mut tick = Instant::now() + TICK;
     let exit = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
     let mut pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut output = [Vec::new(), Vec::new()];
     loop {
         let mut fds: Vec<_> = pipes.iter().flatten().chain([&exit]).map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        if !wait::any(&mut fds, Some(deadline))? || Instant::now() > deadline {
+        wait::any(&mut fds, Some(tick))?;
+        let now = Instant::now();
+        if deadline.is_some_and(|at| now > at) {
             return Err(io::ErrorKind::TimedOut.into());
+        } else if now >= tick {
+            tick = now + TICK;
+            watch(&output[1]).then_some(()).ok_or(io::ErrorKind::Interrupted)?;
         }
         // A grandchild may hold the pipes open, so the end is the child's exit with nothing left to read.
         let mut finished = wait::is_readable(&exit);
@@ -61,7 +101,6 @@ fn collect(child: &mut Child, deadline: Instant, limit: usize) -> io::Result<[Ve
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     fn shell(script: &str, wait: Duration) -> io::Result<Output> {
         run(Command::new("sh").args(["-c", script]), b"in", Instant::now() + wait, 1 << 16)

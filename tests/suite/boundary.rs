@@ -91,7 +91,7 @@ fn nothing_in_the_workspace_or_private_home_widens_the_next_start() {
     let mut world = World::new();
     world.write("~/secret/tool", "private");
     world.write("~/.npm/_cacache/x", "");
-    world.set("PATH", format!("{0}/bin:{0}/linked:/usr/bin:/bin", world.workspace.display()));
+    world.search_first(&[world.path("bin"), world.path("linked")]);
     world.policy(json!({"filesystem": {"allowWrite": ["out"]}}));
     world.inside("mkdir bin && ln -s ~/secret/tool bin/tool && ln -s ~/secret linked && ln -s ~/secret out").ok();
     world

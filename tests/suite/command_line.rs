@@ -40,7 +40,7 @@ fn doctor_tries_a_sandbox_and_starts_no_daemon() {
 
 #[test]
 fn where_namespaces_are_refused_nothing_runs_and_doctor_names_the_cause() {
-    let world = World::new();
+    let world = World::new().without_image();
     // The limit that is lowered is that of a user namespace of this test's own.
     let script = "echo 0 > /proc/sys/user/max_user_namespaces; $R doctor; echo $?; $R exec -- touch ran; echo $?; $R status; $R down --all";
     let out = world.host(&format!("unshare --user --map-root-user sh -c '{script}'")).ok();

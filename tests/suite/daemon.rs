@@ -143,13 +143,14 @@ fn a_start_that_overruns_its_budget_fails_and_a_waiting_call_is_refused() {
     // Realm asks git about the workspace as it starts, and this one waits to be let go.
     world.write("../slow/git", "#!/bin/sh\nuntil [ -e ../go ]; do /bin/sleep 0.02; done\n");
     world.host("chmod +x ../slow/git").ok();
-    world.set("PATH", format!("{}/slow:/usr/bin:/bin", world.root.display()));
+    world.search_first(&[world.root.join("slow")]);
     world.policy(json!({"startupBudgetMs": 3000, "toolQueueMs": 50}));
     let up = world.command(&["up"]).stderr(Stdio::piped()).spawn().unwrap();
     eventually("it is connecting", || world.status()["state"] == "connecting");
     assert_eq!(world.code("write", json!({"path": "a", "content": ""})), "REALM_NOT_ACTIVE");
     Ran::from(up.wait_with_output().unwrap()).fails_with("STARTUP_BUDGET_EXCEEDED");
     world.write("../go", "");
+    world.write("~/.config/realm/policy.json", "{}");
     assert_eq!(world.realm(&["retry"]).ok(), "realm active");
 }
 

@@ -37,7 +37,8 @@ fn a_virtualenv_activated_after_up_is_the_one_that_runs() {
         return;
     }
     let world = World::new().up();
-    for place in [world.path(".venv"), world.path("~/envs/one")] {
+    // An image is shown no program from outside the workspace.
+    for place in [world.path(".venv")].into_iter().chain((!is_on_image()).then(|| world.path("~/envs/one"))) {
         let script = format!(
             "python3 -m venv --without-pip '{0}' && . '{0}/bin/activate' && $R exec -- python -c 'import sys; print(sys.prefix)'",
             place.display()
@@ -56,12 +57,15 @@ fn tools_under_the_home_run_read_only_without_their_tokens() {
     world.write("~/.cargo/credentials.toml", "token = \"hunter2\"");
     world.write("~/.local/share/keyrings/k", "hunter2");
     world.host("chmod +x ~/apps/tool/bin/* ~/.nvm/*/*/*/bin/*; mkdir -p ~/.local/bin ~/.cargo/bin; ln -s ~/apps/tool/bin/tool ~/.local/bin").ok();
-    world.set(
-        "PATH",
-        format!("{0}/.local/bin:{0}/.cargo/bin:{0}/.nvm/versions/node/v1/bin:/usr/bin:/bin", world.home.display()),
+    world.search_first(
+        &["~/.local/bin", "~/.cargo/bin", "~/.nvm/versions/node/v1/bin"].map(|folder| world.path(folder)),
     );
-    assert_eq!(world.inside("shim; tool").ok(), "shim\nworks");
-    world.inside("echo x > ~/.local/bin/new").fails_with("Read-only");
+    if is_on_image() {
+        world.inside("shim || tool").fails_with("command not found");
+    } else {
+        assert_eq!(world.inside("shim; tool").ok(), "shim\nworks");
+        world.inside("echo x > ~/.local/bin/new").fails_with("Read-only");
+    }
     assert_eq!(world.inside("grep -rs hunter2 ~; true").ok(), "");
 }
 

@@ -108,7 +108,7 @@ fn a_truncated_record_needs_no_cleaning_up() {
 
 #[test]
 fn a_full_state_volume_refuses_changes_and_harms_nothing() {
-    let world = World::new();
+    let world = World::new().without_image();
     world.write("a", "old");
     // The volume is 1 MiB, in a mount namespace of this test's own.
     world.write(

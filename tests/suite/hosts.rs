@@ -213,7 +213,7 @@ fn check_scene(world: &World, mode: &str, results: &[String]) {
 #[test]
 fn the_real_omp_runs_commands_inside_and_obeys_the_gate() {
     for mode in ["fail-closed", "advisory"] {
-        let Some(world) = with_peers(World::new()) else { return };
+        let Some(world) = with_peers(World::new().without_image()) else { return };
         world.policy(json!({"mode": mode}));
         world.realm(&["install", "omp"]).ok();
         let provider = json!({"baseUrl": "http://127.0.0.1:8099", "api": "anthropic-messages", "apiKey": "none", "models": [{"id": "m", "name": "m"}]});
@@ -233,7 +233,7 @@ fn the_real_claude_code_does_too_and_still_asks_what_it_would_have() {
             "CLAUDE_CODE_TMPDIR=$HOME ANTHROPIC_BASE_URL=http://127.0.0.1:8099 ANTHROPIC_API_KEY=none CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 claude -p go --permission-mode default --allowedTools {allowed}"
         )
     };
-    let Some(world) = with_peers(World::new()) else { return };
+    let Some(world) = with_peers(World::new().without_image()) else { return };
     world.policy(json!({"mode": "fail-closed"}));
     world.write("~/.claude/settings.json", r#"{"permissions": {"ask": ["Bash(mkdir:*)"]}}"#);
     world.realm(&["install", "claude-code"]).ok();

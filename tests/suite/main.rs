@@ -3,6 +3,8 @@
 //! A test that needs a program that is missing says so and passes, unless `REALM_TEST_STRICT` is set. That variable
 //! lists the needs that may still be missing.
 
+mod agentos;
+mod anda;
 mod boundary;
 mod command_line;
 mod daemon;
@@ -14,6 +16,8 @@ mod history;
 mod hosts;
 mod network;
 mod oneshot;
+mod openshell;
+mod podman;
 mod policy;
 mod project;
 mod secrets;

@@ -4,7 +4,7 @@ use crate::world::*;
 use serde_json::json;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 /// Serves each connection on a thread, and returns the port.
 pub fn serve(handle: impl Fn(TcpStream) -> std::io::Result<()> + Clone + Send + 'static) -> u16 {
@@ -168,14 +168,6 @@ print(all(s.makefile().read() == str(n) for n, s in enumerate(many)))
     assert_eq!(world.realm(&["exec", "--", "python3", "-c", &script]).ok(), "HTTP/1.1 400\nHTTP/1.1 400\nTrue");
 }
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
-
 #[test]
 fn package_managers_work_over_tls_once_allowed() {
     if lacks(&["python3", "openssl", "npm", "curl", "ssh"]) {
@@ -183,16 +175,9 @@ fn package_managers_work_over_tls_once_allowed() {
     }
     let mut world = World::new();
     world.write("~/site/make.sh", include_str!("../peers/registry.sh"));
-    let mut server = Server(
-        world
-            .program("bash", &["make.sh"])
-            .current_dir(world.path("~/site"))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
-    let port: u16 = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+    let mut site = world.program("bash", &["make.sh"]);
+    site.current_dir(world.path("~/site"));
+    let (_server, port) = Server::start(site);
     for name in ["CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"] {
         world.set(name, world.path("~/site/ca.crt").display());
     }
@@ -221,7 +206,7 @@ fn package_managers_work_over_tls_once_allowed() {
     clients
         .iter()
         .for_each(|client| drop(world.inside(client).fails_with(&format!("realm allow packages.test:{port}"))));
-    allow(&world, "packages.test", port);
+    allow(&world, "packages.test", port.parse().unwrap());
     clients.iter().for_each(|client| drop(world.inside(client).ok()));
     assert!(["repo/file", "lib/demo.py", "node_modules/demo/package.json"].iter().all(|path| world.has(path)));
 

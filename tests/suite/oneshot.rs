@@ -148,7 +148,7 @@ fn the_node_example_in_the_manual_runs() {
         include_str!("../../docs/run.md").split("```js\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     world.write("example.mjs", example);
     world.host("mkdir ../bin && ln -s $R ../bin/realm").ok();
-    world.set("PATH", format!("{}/bin:{}", world.root.display(), world.env[0].1));
+    world.search_first(&[world.root.join("bin")]);
     assert_eq!(world.host("node example.mjs").ok(), "hello");
 }
 

@@ -20,8 +20,8 @@ fn an_invalid_file_is_an_error_and_never_the_defaults() {
     }
     world.write("~/.config/realm/policy.json", "\u{feff}{\r\n\"mode\": \"fail-closed\"\r\n}\r\n");
     assert_eq!(world.realm(&["policy", "show", "--json"]).json()["policy"]["mode"], "fail-closed");
-    world.write("~/.config/realm/config.json", r#"{"workload": "agentos"}"#);
-    world.realm(&["up"]).fails_with("`workload: agentos`");
+    world.write("~/.config/realm/config.json", r#"{"workload": "docker"}"#);
+    world.realm(&["up"]).fails_with("`workload`");
     assert!(!world.has("ran"));
 }
 

@@ -82,7 +82,7 @@ fn examples_certificates_and_committed_keys_are_readable() {
 
 #[test]
 fn without_inotify_watches_secrets_are_still_hidden_and_the_user_is_told() {
-    let world = World::new();
+    let world = World::new().without_image();
     // The limit that is lowered is that of a user namespace of this test's own.
     let script = "echo 2 > /proc/sys/user/max_inotify_watches; mkdir a b c; $R up; echo hunter2 > c/.env; $R exec -- cat c/.env; $R down --all";
     let ran = world.host(&format!("unshare --user --map-root-user sh -c '{script}'"));

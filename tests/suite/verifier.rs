@@ -5,13 +5,17 @@ use realm::contract::control::Env;
 use realm::contract::denial::Rule;
 use realm::contract::guard::{Action, Guard};
 use realm::contract::runner::Restriction;
+use realm::policy::config::Config;
 use realm::policy::dirs::Dirs;
 use realm::policy::paths::PathRules;
 use realm::policy::{Limits, Policy};
+use realm::sandbox::container::Engine;
 use realm::sandbox::facts::Inquiry;
 use realm::sandbox::launch::Unverified;
+use realm::sandbox::patience::Patience;
 use realm::sandbox::plan::{Access, Kind, Plan, Wall};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     let (world, executable) = (World::new(), PathBuf::from(binary()));
@@ -20,18 +24,28 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     let dirs = Dirs::from_env(&env).unwrap();
     let rules = PathRules::new(&Policy::default(), &world.workspace, &world.home, &[]).unwrap();
     let limits = Limits { memory_mb: Some(256), ..Limits::default() };
-    let inquiry = Inquiry { rules: &rules, limits, dirs: &dirs, env: &env, untrusted: &[], executable: &executable };
+    let config = Config::parse(world.read("~/.config/realm/config.json").as_bytes(), "config.json".as_ref()).unwrap();
+    let patience = Patience::until(Instant::now() + Duration::from_secs(120));
+    let engine = Engine::prepare(&config, &dirs, &env, &[], patience).unwrap();
+    let inquiry = Inquiry {
+        rules: &rules,
+        limits,
+        dirs: &dirs,
+        env: &env,
+        untrusted: &[],
+        executable: &executable,
+        engine: engine.as_ref(),
+    };
     let mut facts = inquiry.for_session(&[], None).unwrap();
-    facts.cgroup = None;
+    facts.controllers.clear();
     facts.guards.push(Guard::hide(&world.path("hidden"), Rule::Credential));
     facts.guards.push(Guard::new(&world.path("sealed"), Action::Seal, Rule::Protected));
     let plan = Plan::compile(limits, facts);
     let mut weakened = plan.clone();
     weaken(&mut weakened);
-    let backend = serde_json::from_value(backend().into()).unwrap();
-    Unverified::start(&weakened, backend, &executable, &env, &[])
-        .unwrap()
-        .verify(&plan)
+
+    Unverified::start(&weakened, config.backend, &executable, &inquiry, patience)
+        .and_then(|sandbox| sandbox.verify(&plan))
         .map(drop)
         .map_err(|error| error.to_string())
 }
@@ -40,6 +54,13 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
 fn refused(name: &str, weaken: impl FnOnce(&mut Plan)) {
     let fault = verdict(weaken).unwrap_err();
     assert!(fault.contains(name) && fault.contains("VERIFICATION_FAILED"), "{fault}");
+}
+
+#[track_caller]
+fn refused_without_image(name: &str, weaken: impl FnOnce(&mut Plan)) {
+    if !is_on_image() {
+        refused(name, weaken);
+    }
 }
 
 #[test]
@@ -51,7 +72,8 @@ fn the_whole_plan_passes() {
 fn a_shared_namespace_is_refused() {
     for (wall, name) in [(Wall::Ipc, "ipc-namespace"), (Wall::Uts, "uts-namespace"), (Wall::Cgroup, "cgroup-namespace")]
     {
-        refused(name, |plan| plan.walls.retain(|kept| *kept != wall));
+        // Podman gives a container these unasked, so its own tests take one away.
+        refused_without_image(name, |plan| plan.walls.retain(|kept| *kept != wall));
     }
 }
 
@@ -79,7 +101,7 @@ fn a_wrong_mount_is_refused() {
     let change = |plan: &mut Plan, target: &Path, kind| {
         plan.mounts.iter_mut().find(|mount| mount.target == target).unwrap().kind = kind
     };
-    refused("read-only-system", |plan| change(plan, Path::new("/usr"), Kind::Host(Access::Writable)));
+    refused("read-only-system", |plan| drop(plan.add_mounts(vec![("/usr/lib".into(), Kind::Host(Access::Writable))])));
     refused("private-folders", |plan| change(plan, &plan.home.clone(), Kind::Host(Access::Writable)));
     refused("private-folders", |plan| change(plan, Path::new("/var/tmp"), Kind::Host(Access::ReadOnly)));
     refused("hidden-paths", |plan| plan.guards.retain(|guard| !guard.path.path().ends_with("hidden")));

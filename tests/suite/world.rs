@@ -2,9 +2,9 @@
 
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub struct World {
@@ -57,6 +57,15 @@ pub fn binary() -> String {
 
 pub fn backend() -> String {
     std::env::var("REALM_TEST_BACKEND").unwrap_or("native".into())
+}
+
+/// An image in the store of the `podman` on PATH, as `tests/peers/podman.sh` builds one.
+pub fn image() -> Option<String> {
+    std::env::var("REALM_TEST_IMAGE").ok().or_else(|| skips("image", false).then_some(None)?)
+}
+
+pub fn is_on_image() -> bool {
+    ["podman", "openshell"].contains(&&*backend())
 }
 
 /// Whether the test must be skipped for want of `need`.
@@ -117,6 +126,24 @@ pub fn feed(mut command: Command, input: &[u8]) -> Output {
     })
 }
 
+/// A server that a test has started. Dropping it ends it.
+pub struct Server(pub Child);
+
+impl Server {
+    /// Returns it with the first line that it prints.
+    pub fn start(mut command: Command) -> (Self, String) {
+        let mut server = Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        let line = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        (server, line)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
 impl World {
     pub fn new() -> Self {
         Self::at("work")
@@ -135,7 +162,7 @@ impl World {
         );
         std::fs::create_dir_all(&workspace).unwrap();
         let world = Self { root, home, workspace, env };
-        world.write("~/.config/realm/config.json", &json!({"backend": backend()}).to_string());
+        world.config(json!({}));
         world.write(
             "~/.gitconfig",
             "[user]\nname = Test User\nemail = user@example.test\n[init]\ndefaultBranch = main\n",
@@ -154,6 +181,20 @@ impl World {
         self.env.push((name.into(), value.to_string()));
     }
 
+    /// Puts `folders` at the start of PATH.
+    pub fn search_first(&mut self, folders: &[PathBuf]) {
+        let path = &mut self.env[0].1;
+        *path = folders.iter().map(|folder| format!("{}:", folder.display())).chain([path.clone()]).collect();
+    }
+
+    /// For a test that runs Realm as root of a user namespace, where no container engine is rootless.
+    pub fn without_image(self) -> Self {
+        if is_on_image() {
+            self.config(json!({"backend": "native"}));
+        }
+        self
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         path.strip_prefix("~/").map_or(self.workspace.join(path), |rest| self.home.join(rest))
     }
@@ -170,6 +211,17 @@ impl World {
 
     pub fn has(&self, path: &str) -> bool {
         self.path(path).symlink_metadata().is_ok()
+    }
+
+    /// Sets `config.json`. A `config` that names no backend gets the one under test.
+    pub fn config(&self, mut config: Value) {
+        if config.get("backend").is_none() {
+            config["backend"] = backend().into();
+            if is_on_image() {
+                config["image"] = image().into();
+            }
+        }
+        self.write("~/.config/realm/config.json", &config.to_string());
     }
 
     /// Sets the policy, and ends a sandbox that has the old one.

@@ -7,6 +7,8 @@ use crate::contract::denial::Denial;
 use crate::contract::limits::INTERNAL_STEP;
 use crate::contract::text::OsText;
 use crate::daemon::client::Client;
+use crate::policy::Settings;
+use crate::policy::config::Workload;
 use crate::surface::relay::{self, Happening, Relay, Remote};
 use crate::surface::{Invocation, ask, decode, print};
 use crate::sys::channel::Channel;
@@ -57,7 +59,10 @@ pub fn exec(here: &Invocation, arguments: Exec) -> Result<u8> {
 }
 
 pub fn shell(here: &Invocation) -> Result<u8> {
-    let shell = [here.env().path("SHELL"), Some("/bin/bash".into())].into_iter().flatten().find(|path| path.exists());
+    // An image or a VM need not have the user's own shell.
+    let has_hosts_programs = |Settings { config, .. }| config.image.is_none() && config.workload == Workload::Runner;
+    let own = here.env().path("SHELL").filter(|_| here.settings().is_ok_and(has_hosts_programs));
+    let shell = [own, Some("/bin/bash".into())].into_iter().flatten().find(|path| path.exists());
     let shell = shell.unwrap_or_else(|| "/bin/sh".into());
     // In a home with no start-up files, zsh would open its set-up dialogue.
     let (flag, prompt) =

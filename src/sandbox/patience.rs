@@ -1,0 +1,47 @@
+//! How long a start may take, and who hears how it is going.
+
+use crate::contract::error::Context;
+use crate::contract::{Code, Result};
+use crate::sys::subprocess::TICK;
+use crate::sys::wait;
+use rustix::event::{PollFd, PollFlags};
+use std::fmt::Arguments;
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+#[derive(Clone, Copy)]
+pub struct Patience<'a> {
+    pub deadline: Instant,
+    /// Told what is being waited for. Returning false abandons the start.
+    pub report: &'a dyn Fn(Arguments<'_>) -> bool,
+}
+
+impl Patience<'_> {
+    /// For work that nobody watches.
+    pub fn until(deadline: Instant) -> Self {
+        Self { deadline, report: &|_| true }
+    }
+
+    pub fn check(&self, doing: Arguments<'_>) -> Result<()> {
+        if Instant::now() > self.deadline {
+            let error = Code::StartupBudgetExceeded.with(format_args!("while {doing}"));
+            Err(error.fix("raise `startupBudgetMs` in policy.json"))
+        } else if (self.report)(doing) {
+            Ok(())
+        } else {
+            Err(Code::Cancelled.into())
+        }
+    }
+
+    /// Waits until one of `fds` can be read, and returns its place.
+    pub fn wait_for(&self, fds: &[BorrowedFd<'_>], doing: &str) -> Result<usize> {
+        let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        loop {
+            wait::any(&mut fds, Some(Instant::now() + TICK)).doing("wait")?;
+            if let Some(place) = fds.iter().position(|fd| !fd.revents().is_empty()) {
+                return Ok(place);
+            }
+            self.check(format_args!("{doing}"))?;
+        }
+    }
+}

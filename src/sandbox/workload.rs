@@ -1,0 +1,129 @@
+//! AgentOS as a sandbox's workload, seen from outside: starting its supervisor, hearing from it, and stopping it.
+
+use super::environment::Variables;
+use super::patience::Patience;
+use super::plan::RUNNER;
+use crate::audit::log;
+use crate::contract::control::Env;
+use crate::contract::error::Context;
+use crate::contract::limits::{AGENTOS_CRASHES, AGENTOS_STOP, INTERNAL_STEP};
+use crate::contract::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, Vitals};
+use crate::contract::text::OsText;
+use crate::contract::{Code, Error, Result};
+use crate::sys::channel::Channel;
+use crate::sys::{best_effort, wait};
+use rustix::event::PollFlags;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+const PACKAGE: &str = "@rivet-dev/agentos-core";
+const VERSION: &str = "0.2.21";
+/// No call has this id.
+const SUPERVISOR: u64 = 0;
+
+/// The `node_modules` folders that hold AgentOS, among those that NODE_PATH and PATH lead to, and then the workspace's.
+pub fn installations(env: &Env, workspace: &Path) -> Vec<PathBuf> {
+    let named = std::env::split_paths(env.get("NODE_PATH").unwrap_or_default());
+    let global = env.search_path().filter_map(|folder| Some(folder.parent()?.join("lib/node_modules")));
+    let all = named.chain(global).chain([workspace.join("node_modules")]);
+    all.filter(|folder| folder.is_absolute() && folder.join(PACKAGE).exists()).collect()
+}
+
+/// What to run in place of `argv`, so that it runs in the VM.
+pub fn in_vm(argv: Vec<OsText>) -> Vec<OsText> {
+    [RUNNER, "runner", "in-vm"].map(OsText::from).into_iter().chain(argv).collect()
+}
+
+/// The supervisor's reports.
+pub struct Reports(Channel);
+
+/// The means to stop the workload.
+pub struct Workload {
+    supervisor: OwnedFd,
+    /// The sandbox ends when the last copy of this closes, which must not be before the VM has.
+    _runner: OwnedFd,
+}
+
+impl Workload {
+    /// Returns once the VM has answered. An image may have AgentOS in its own global folder.
+    pub fn start(
+        runner: &mut Channel,
+        env: Variables,
+        workspace: &Path,
+        installations: &[PathBuf],
+        patience: Patience<'_>,
+    ) -> Result<(Self, Reports)> {
+        let (channel, theirs) = Channel::pair().doing("make a channel")?;
+        let null = || std::fs::File::create("/dev/null").map(OwnedFd::from).doing("open /dev/null");
+        let argv =
+            [RUNNER, "runner", "agentos"].map(OsText::from).into_iter().chain(installations.iter().map(Into::into));
+        let (argv, env, folder) = (argv.collect(), env.into_iter().collect(), workspace.into());
+        let spawn = Spawn { id: SUPERVISOR, argv, env, folder, umask: 0o022, open_files: None, stdio: Stdio::Pipes };
+        let sent =
+            runner.send_by(&ToRunner::Spawn(spawn), vec![null()?, null()?, theirs], Instant::now() + INTERNAL_STEP);
+        sent.or_code(Code::SandboxLost, "reach the runner")?;
+
+        let copy = |channel: &Channel| channel.as_fd().try_clone_to_owned().doing("share a channel");
+        let workload = Self { supervisor: copy(&channel)?, _runner: copy(runner)? };
+        let mut reports = Reports(channel.accepting_at_most(MAX_RUNNER_FRAME));
+        loop {
+            match reports.next(Some(patience)) {
+                Err(error) if error.code == Code::AgentosRestarting => {}
+                outcome => return outcome.map(|()| (workload, reports)),
+            }
+        }
+    }
+
+    /// Has the VM disposed of. The caller ends the sandbox whatever the outcome.
+    pub fn stop(self) -> Result<()> {
+        best_effort(rustix::net::shutdown(&self.supervisor, rustix::net::Shutdown::Write), "it may have gone");
+        wait::ready(&self.supervisor, PollFlags::RDHUP, Some(Instant::now() + AGENTOS_STOP))
+            .map_err(|_| Code::AgentosStopFailed.with(format_args!("it was killed after {} s", AGENTOS_STOP.as_secs())))
+    }
+}
+
+impl Reports {
+    /// Tells `report` of each change, until one is final.
+    pub fn watch(mut self, report: impl Fn(Result<()>)) {
+        loop {
+            let outcome = self.next(None);
+            let is_final = outcome.as_ref().is_err_and(|error| error.code != Code::AgentosRestarting);
+            report(outcome);
+            if is_final {
+                return;
+            }
+        }
+    }
+
+    fn next(&mut self, patience: Option<Patience<'_>>) -> Result<()> {
+        let lost = |_| Code::SandboxLost.with("AgentOS's supervisor has gone");
+        let vitals = loop {
+            match (self.0.receive().map_err(lost)?, patience) {
+                (Some((vitals, _)), _) => break vitals,
+                (None, Some(patience)) => drop(patience.wait_for(&[self.0.as_fd()], "starting AgentOS")?),
+                (None, None) => wait::ready(&self.0, PollFlags::IN, None).doing("wait")?,
+            }
+        };
+        let missing = |what: &str, fix: String| Err(Code::AgentosNotConfigured.with(what).fix(fix));
+        let install = format!("npm install --global {PACKAGE}@{VERSION}");
+        match vitals {
+            Vitals::Well => Ok(()),
+            Vitals::NoNode => {
+                missing("there is no `node` on PATH", format!("install Node.js 20 or later, then {install}"))
+            }
+            Vitals::NoPackage => missing(&format!("{PACKAGE} is not in sight"), install),
+            Vitals::Crashed { last_words, is_final } => {
+                log::line(&format!("AgentOS: {last_words}"));
+                Err(crash(is_final))
+            }
+        }
+    }
+}
+
+fn crash(is_final: bool) -> Error {
+    match is_final {
+        true => Code::AgentosCrashLoop.with(format_args!("{AGENTOS_CRASHES} times in a row")).fix(log::FIX),
+        false => Code::AgentosRestarting.into(),
+    }
+}
