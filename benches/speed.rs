@@ -1,6 +1,7 @@
 //! Prints Realm's costs as ratios to peers measured in the same run. `docs/performance.md` gives the method.
 //!
-//! Arguments pick sections by name. `REALM_TEST_PEERS` names the folder where `srt` and `codex` are installed.
+//! Arguments pick sections by name. `REALM_TEST_PEERS` names the folder where `srt` and `codex` are installed, and
+//! `REALM_TEST_IMAGE` an image in the store of a rootless `podman`.
 
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -149,6 +150,23 @@ impl Bench {
         }
         let [bwrap, cold] = medians(21, [&mut each(BWRAP), &mut || self.cold_up("small")]);
         row("cold `realm up`, daemon start included", cold, "bubblewrap", bwrap, 5.0);
+    }
+
+    fn podman(&self) {
+        let Ok(image) = std::env::var("REALM_TEST_IMAGE") else { return };
+        let config = self.root.join("own/realm/config.json");
+        self.run("small", "realm down --all");
+        std::fs::create_dir_all(self.root.join("own/realm")).expect("a folder");
+        std::fs::write(&config, json!({"backend": "podman", "image": image}).to_string()).expect("a file");
+        self.run("small", "realm up");
+        let owner = realm::contract::text::sha256(self.root.join("own/realm").as_os_str().as_encoded_bytes());
+        let podman = "podman --log-level=error";
+        let name = self.output(".", &format!("{podman} ps --quiet --filter label=realm.owner={}", &owner[..20]));
+        let mut peer = || self.run("small", &format!("{podman} exec {} true", name.trim()));
+        let [peer, exec] = medians(41, [&mut peer, &mut || self.run("small", "realm exec -- true")]);
+        row("warm `realm exec -- true` on Podman", exec, "`podman exec`", peer, 1.0 / 20.0);
+        self.run("small", "realm down --all");
+        std::fs::remove_file(config).expect("a file");
     }
 
     fn large(&self) {
@@ -307,6 +325,7 @@ fn main() {
     println!("| Measure | Realm | Peer | Peer's time | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|");
     let sections = [
         ("commands", Bench::commands as fn(&Bench)),
+        ("podman", Bench::podman),
         ("large", Bench::large),
         ("builds", Bench::builds),
         ("streams", Bench::streams),
