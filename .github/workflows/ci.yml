@@ -56,11 +56,7 @@ jobs:
         if: env.VERSION != ''
         env:
           CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER: rust-lld
-          # For the C in ring, which with Clang needs no arm64 headers.
-          CC_aarch64_unknown_linux_musl: clang
-          AR_aarch64_unknown_linux_musl: llvm-ar
         run: |
-          sudo apt-get update -qq && sudo apt-get install -qq -y clang llvm musl-tools
           binaries=()
           for architecture in x86_64 aarch64; do
             rustup target add "$architecture-unknown-linux-musl"

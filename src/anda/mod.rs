@@ -37,14 +37,14 @@ pub struct Anda {
 impl Anda {
     /// Makes the handshake. `env` says which certificates to trust.
     pub fn greet(url: &AndaUrl, env: &Env) -> Result<Self> {
-        let tls = TlsConfig::builder().root_certs(if url.is_secure() { roots(env) } else { RootCerts::WebPki });
+        let tls = if url.is_secure() { tls(env)? } else { TlsConfig::default() };
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(ANDA_ANSWER))
             .http_status_as_error(false)
             .max_redirects(0)
             .max_idle_connections(0)
             .proxy(None)
-            .tls_config(tls.build());
+            .tls_config(tls);
         let anda = Self { agent: config.build().into(), url: url.clone() };
         anda.check().map(|()| anda)
     }
@@ -98,6 +98,26 @@ impl Anda {
             last = now;
         }
     }
+}
+
+/// ureq's own provider is a large C library, whose set-up would slow every start of this program.
+fn tls(env: &Env) -> Result<TlsConfig> {
+    // This one panics on a processor without these.
+    #[cfg(target_arch = "x86_64")]
+    let has_instructions = is_x86_feature_detected!("aes")
+        && is_x86_feature_detected!("pclmulqdq")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("adx")
+        && is_x86_feature_detected!("avx2");
+    #[cfg(target_arch = "aarch64")]
+    let has_instructions =
+        std::arch::is_aarch64_feature_detected!("aes") && std::arch::is_aarch64_feature_detected!("sha2");
+    if !has_instructions {
+        let error = Code::UnsupportedPlatform.with("this processor lacks the instructions that Realm's TLS needs");
+        return Err(error.fix("reach the engine over http, through a local tunnel"));
+    }
+    let provider = rustls_graviola::default_provider().into();
+    Ok(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots(env)).build())
 }
 
 /// The host's certificate authorities, which may include a team's own.

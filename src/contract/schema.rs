@@ -7,16 +7,31 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::sync::OnceLock;
 
-/// A schema that ships in the binary. It is parsed and compiled only when first needed.
+/// The schema at a path in the repository, with a validator that is generated as Realm is built.
+macro_rules! bundled {
+    ($path:tt) => {{
+        #[jsonschema::validator(path = $path, methods = { is_valid = false, iter_errors = false, evaluate = false })]
+        struct Generated;
+        $crate::contract::schema::Schema::new(
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $path)),
+            Generated::validate,
+        )
+    }};
+}
+pub(crate) use bundled;
+
+type Validator = for<'a> fn(&'a Value) -> std::result::Result<(), jsonschema::ValidationError<'a>>;
+
+/// A schema that ships in the binary. Its text is parsed only to be shown, or to suggest a key.
 pub struct Schema {
     source: &'static str,
     document: OnceLock<Value>,
-    validator: OnceLock<jsonschema::Validator>,
+    validate: Validator,
 }
 
 impl Schema {
-    pub const fn new(source: &'static str) -> Self {
-        Self { source, document: OnceLock::new(), validator: OnceLock::new() }
+    pub const fn new(source: &'static str, validate: Validator) -> Self {
+        Self { source, document: OnceLock::new(), validate }
     }
 
     pub fn source(&self) -> &'static str {
@@ -29,8 +44,7 @@ impl Schema {
 
     /// Checks `value` and converts it. `what` names the input in an error.
     pub fn read<T: DeserializeOwned>(&self, value: &Value, what: &str) -> Result<T> {
-        let compile = || jsonschema::validator_for(self.document()).expect("a bundled schema compiles");
-        if let Err(error) = self.validator.get_or_init(compile).validate(value) {
+        if let Err(error) = (self.validate)(value) {
             let place = error.instance_path().to_string().trim_start_matches('/').replace('/', ".");
             let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
                 let subject = if place.is_empty() { "the value".into() } else { format!("`{place}`") };

@@ -1,6 +1,6 @@
 //! The tool table. MCP, ACP and `realm call` all list and validate tools from here.
 
-use super::schema::{Schema, suggest};
+use super::schema::{Schema, bundled, suggest};
 use super::text::shorten;
 use super::{Code, Result};
 use serde::Deserialize;
@@ -21,33 +21,33 @@ pub struct Tool {
     pub effect: Effect,
     /// Its `title` and `description` are the tool's.
     pub input: Schema,
-    pub output: Schema,
+    output: &'static str,
     parse: fn(&Schema, &Value, &str) -> Result<Input>,
 }
 
 macro_rules! tools {
-    ($($name:literal $effect:ident $variant:ident $output:literal,)*) => {
+    ($($name:literal $effect:ident $variant:ident $input:tt $output:literal,)*) => {
         pub static TOOLS: [Tool; [$($name),*].len()] = [$(Tool {
             name: $name,
             effect: Effect::$effect,
-            input: Schema::new(include_str!(concat!("../../policy/tools/", $name, ".input.json"))),
-            output: Schema::new(include_str!(concat!("../../policy/tools/", $output, ".output.json"))),
+            input: bundled!($input),
+            output: include_str!(concat!("../../policy/tools/", $output, ".output.json")),
             parse: |schema, value, what| schema.read(value, what).map(Input::$variant),
         }),*];
     };
 }
 
 tools! {
-    "exec" Mutates Exec "exec",
-    "job" Manages Job "job",
-    "read" Reads Read "read",
-    "write" Mutates Write "write",
-    "edit" Mutates Edit "edit",
-    "list" Reads List "list",
-    "glob" Reads Glob "glob",
-    "diff" Reads Diff "diff",
-    "status" Reads Status "status",
-    "retry" Manages Retry "status",
+    "exec" Mutates Exec "policy/tools/exec.input.json" "exec",
+    "job" Manages Job "policy/tools/job.input.json" "job",
+    "read" Reads Read "policy/tools/read.input.json" "read",
+    "write" Mutates Write "policy/tools/write.input.json" "write",
+    "edit" Mutates Edit "policy/tools/edit.input.json" "edit",
+    "list" Reads List "policy/tools/list.input.json" "list",
+    "glob" Reads Glob "policy/tools/glob.input.json" "glob",
+    "diff" Reads Diff "policy/tools/diff.input.json" "diff",
+    "status" Reads Status "policy/tools/status.input.json" "status",
+    "retry" Manages Retry "policy/tools/retry.input.json" "status",
 }
 
 impl Tool {
@@ -67,6 +67,11 @@ impl Tool {
             _ => None,
         };
         fault.map_or(Ok(parsed), |fault| Err(Code::SchemaInvalid.with(format_args!("{}: {fault}", self.name))))
+    }
+
+    /// The JSON Schema of its result.
+    pub fn output(&self) -> Value {
+        serde_json::from_str(self.output).expect("a bundled schema is valid JSON")
     }
 
     pub fn describe(&self, key: &str) -> &str {
@@ -199,7 +204,7 @@ mod tests {
     fn every_schema_is_valid_and_every_tool_is_described() {
         for tool in &TOOLS {
             assert!(jsonschema::meta::is_valid(tool.input.document()), "{}", tool.name);
-            assert!(jsonschema::meta::is_valid(tool.output.document()), "{}", tool.name);
+            assert!(jsonschema::meta::is_valid(&tool.output()), "{}", tool.name);
             assert!(!tool.describe("description").is_empty(), "{}", tool.name);
         }
     }

@@ -2,14 +2,14 @@
 
 use super::image::PinnedImage;
 use super::json_file;
-use crate::contract::schema::Schema;
+use crate::contract::schema::{Schema, bundled};
 use crate::contract::state::Backend;
 use crate::contract::{Code, Result};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use ureq::http::Uri;
 
-pub static SCHEMA: Schema = Schema::new(include_str!("../../policy/config.schema.json"));
+pub static SCHEMA: Schema = bundled!("policy/config.schema.json");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -12,7 +12,7 @@ pub mod resolve;
 pub mod run_settings;
 pub mod workspace;
 
-use crate::contract::schema::Schema;
+use crate::contract::schema::{Schema, bundled};
 use crate::contract::state::Mode;
 use crate::contract::{Code, Result};
 use config::Config;
@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub static SCHEMA: Schema = Schema::new(include_str!("../../policy/policy.schema.json"));
+pub static SCHEMA: Schema = bundled!("policy/policy.schema.json");
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -4,14 +4,14 @@ use super::hosts::{AllowRule, DenyRule, HostPattern, HostRules, split_port};
 use super::{Filesystem, Policy, json_file};
 use crate::contract::denial::Denial;
 use crate::contract::error::Context;
-use crate::contract::schema::Schema;
+use crate::contract::schema::{Schema, bundled};
 use crate::contract::{Code, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub static SCHEMA: Schema = Schema::new(include_str!("../../policy/run-settings.schema.json"));
+pub static SCHEMA: Schema = bundled!("policy/run-settings.schema.json");
 
 /// Keys that ask for a restriction that Realm does not have, or for no sandbox at all.
 const REFUSED: [&str; 9] = [

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 fn checked(world: &World, tool: &str, input: Value) -> Value {
     let result = world.call(tool, input);
     assert!(
-        result.get("error").is_none() && jsonschema::is_valid(Tool::named(tool).unwrap().output.document(), &result),
+        result.get("error").is_none() && jsonschema::is_valid(&Tool::named(tool).unwrap().output(), &result),
         "{result}"
     );
     result
