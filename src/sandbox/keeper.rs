@@ -6,6 +6,7 @@ use super::patience::Patience;
 use super::placeholder::Held;
 use super::plan::{Maker, Mount, Plan, Wall};
 use super::{bwrap, guards, mounts, native};
+use crate::audit::log;
 use crate::contract::error::Context;
 use crate::contract::guard::Guard;
 use crate::contract::limits::INTERNAL_STEP;
@@ -19,8 +20,11 @@ use rustix::process::{Pid, PidfdFlags, Signal};
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 const FAILED: Code = Code::SandboxStartFailed;
@@ -55,13 +59,27 @@ pub struct Amendment {
     pub guards: Vec<Guard>,
 }
 
-pub fn run() -> Result<()> {
-    sys::process::close_inherited();
-    let owner = Channel::new(sys::process::take_stdin().doing("take the channel")?);
-    keep(owner)
+/// Starts a keeper that listens on `channel`. A process with threads cannot be copied, so it executes `program`.
+pub fn start(channel: OwnedFd, program: &Path) -> io::Result<Pid> {
+    if sys::process::has_threads()? {
+        let mut command = Command::new(program);
+        command.arg0("realm").arg("keeper").env_clear().stdin(channel).stdout(Stdio::null());
+        return command.spawn().map(|child| Pid::from_child(&child));
+    }
+    sys::process::fork(UnshareFlags::empty(), || {
+        let settled = File::create("/dev/null").and_then(|null| {
+            rustix::stdio::dup2_stdout(null)?;
+            Ok(rustix::stdio::dup2_stdin(channel)?)
+        });
+        settled.doing("take the channel").and_then(|()| run()).inspect_err(log::error).is_err().into()
+    })
 }
 
-fn keep(mut owner: Channel) -> Result<()> {
+/// The keeper itself. Its channel is standard input.
+pub fn run() -> Result<()> {
+    sys::process::close_inherited();
+    let mut owner = Channel::new(sys::process::take_stdin().doing("take the channel")?);
+    rustix::process::chdir("/").doing("leave the caller's folder")?;
     sys::signal::reset_inherited();
     best_effort(rustix::thread::set_name(c"realm"), "the name is only for `ps`");
     // A signal to the owner's process group must not stop the clean-up.
@@ -126,15 +144,26 @@ fn build(
     patience: Patience<'_>,
 ) -> Result<(Inside, Findings, Vec<OwnedFd>)> {
     let [theirs, ours] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| FAILED.with("the runner's channel is missing"))?;
-    for path in &plan.placeholders {
-        kept.placeholders.hold(path).or_code(FAILED, format_args!("reserve {}", path.display()))?;
+    let mut reserve = || {
+        let mut paths = plan.placeholders.iter();
+        paths.try_for_each(|path| {
+            kept.placeholders.hold(path).or_code(FAILED, format_args!("reserve {}", path.display()))
+        })
+    };
+    if !matches!(builder, Builder::Native) {
+        reserve()?;
     }
     let rest = || Amendment {
         mounts: plan.mounts.iter().filter(|mount| !mount.early).cloned().collect(),
         guards: plan.guards.clone(),
     };
     match &builder {
-        Builder::Native => kept.child = Some(native::start(&plan, theirs)?),
+        Builder::Native => {
+            let started = native::start(&plan, theirs)?;
+            kept.child = Some(started.pid);
+            reserve()?;
+            started.supply()?;
+        }
         Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, &plan, theirs)?),
         Builder::Container(engine) => {
             let furnish = |pid| Inside::open(pid)?.amend(&rest(), None);
@@ -181,7 +210,7 @@ impl Inside {
         let open = || {
             let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
             if std::fs::read_link(format!("/proc/{pid}/ns/mnt"))? == std::fs::read_link("/proc/self/ns/mnt")? {
-                return Err(std::io::Error::other("its mounts are the host's"));
+                return Err(io::Error::other("its mounts are the host's"));
             }
             Ok(Self { pid, user: sys::process::owning_user_namespace(&mounts)?, mounts })
         };

@@ -3,7 +3,7 @@
 use super::container::{Engine, Findings};
 use super::environment::ImageEnv;
 use super::facts::Inquiry;
-use super::keeper::{Amendment, Build, Builder, Built};
+use super::keeper::{self, Amendment, Build, Builder, Built};
 use super::patience::Patience;
 use super::plan::{CANARY, Maker, Plan};
 use super::{host, verify};
@@ -16,13 +16,11 @@ use crate::contract::status::Protection;
 use crate::contract::{Code, Result};
 use crate::files::git::trusted_program;
 use crate::sys::channel::Channel;
-use crate::sys::{best_effort, wait};
+use crate::sys::{self, best_effort, wait};
 use rustix::event::PollFlags;
-use rustix::process::{Pid, PidfdFlags};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 const FAILED: Code = Code::SandboxStartFailed;
@@ -30,7 +28,7 @@ const FAILED: Code = Code::SandboxStartFailed;
 /// The keeper of a sandbox. Dropping it ends the sandbox, and returns once every process in it has gone.
 pub struct Keeper {
     channel: Channel,
-    process: Child,
+    process: Pid,
 }
 
 impl Keeper {
@@ -48,11 +46,11 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the keeper may have gone");
-        let exit = rustix::process::pidfd_open(Pid::from_child(&self.process), PidfdFlags::empty());
+        let exit = rustix::process::pidfd_open(self.process, PidfdFlags::empty());
         if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + 2 * INTERNAL_STEP)).is_ok()) {
-            best_effort(self.process.kill(), "it may have ended after all");
+            best_effort(rustix::process::kill_process(self.process, Signal::KILL), "it may have ended after all");
         }
-        best_effort(self.process.wait(), "there is nothing more to do about it");
+        best_effort(sys::process::wait_for(self.process), "there is nothing more to do about it");
     }
 }
 
@@ -65,7 +63,7 @@ pub struct Sandbox {
     pub keeper: Keeper,
     pub pid: Pid,
     pub backend: Backend,
-    pub probes: Probes,
+    pub proxy_port: u16,
     pub image: Option<ImageEnv>,
     pub protections: Vec<Protection>,
     pub warnings: Vec<String>,
@@ -113,10 +111,8 @@ impl Unverified {
             Builder::Container(engine) => Engine::backend(engine),
         };
         let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
-        let mut command = Command::new(executable);
-        command.arg0("realm").arg("keeper").env_clear().current_dir("/").stdin(theirs).stdout(Stdio::null());
-        let mut keeper = Keeper { channel, process: command.spawn().or_code(FAILED, "start the keeper")? };
-        drop(command);
+        let mut keeper =
+            Keeper { channel, process: keeper::start(theirs, executable).or_code(FAILED, "start the keeper")? };
 
         let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
         let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
@@ -138,19 +134,23 @@ impl Unverified {
             limits: plan.process_limits,
         };
         runner.send_by(&setup, vec![], deadline()).or_code(FAILED, "set up the runner")?;
-        let probes = runner.receive_by::<Result<Probes>>(Some(deadline())).or_code(FAILED, "hear from the runner")?.0?;
+
         let network = Channel::new(network).accepting_at_most(MAX_RUNNER_FRAME);
         let image = (plan.maker != Maker::Realm).then(|| ImageEnv::new(variables, plan));
         let mut warnings = Vec::new();
         if image.is_some() && std::fs::symlink_metadata(format!("/proc/{pid}/root/bin/bash")).is_err() {
             warnings.push("the image has no /bin/bash, which scripts, hooks and `realm shell` use".into());
         }
-        Ok(Self(Sandbox { runner, network, keeper, pid, backend, probes, image, protections, warnings }))
+        Ok(Self(Sandbox { runner, network, keeper, pid, backend, proxy_port: 0, image, protections, warnings }))
     }
 
     /// Reads each protection of `plan` back from the running sandbox, which is destroyed if one is missing.
     pub fn verify(mut self, plan: &Plan) -> Result<Sandbox> {
-        self.0.protections.extend(verify::verify(self.0.pid, &self.0.probes, plan)?);
+        let Sandbox { runner, pid, proxy_port, protections, .. } = &mut self.0;
+        protections.extend(verify::verify(*pid, plan, || {
+            let answer = runner.receive_by::<Result<Probes>>(Some(Instant::now() + INTERNAL_STEP));
+            answer.or_code(FAILED, "hear from the runner")?.0.inspect(|probes| *proxy_port = probes.proxy_port)
+        })?);
         Ok(self.0)
     }
 }

@@ -3,44 +3,81 @@
 use super::plan::{HOSTNAME, Kind, Plan, RUNNER, Wall};
 use super::{guards, mounts};
 use crate::contract::error::Context;
+use crate::contract::limits::INTERNAL_STEP;
 use crate::contract::runner::{Hello, RESOLVER};
 use crate::contract::{Code, Result};
 use crate::sys::channel::Channel;
 use crate::sys::dir::Dir;
 use crate::sys::mount::{self, READ_ONLY, Reach};
 use crate::sys::{self, best_effort};
+
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{Gid, Pid, Signal, Uid};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use std::convert::Infallible;
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Instant;
 use std::{fs, io};
 
 const REFUSED: Code = Code::NamespacesUnavailable;
 const FAILED: Code = Code::SandboxStartFailed;
 
-/// Starts the sandbox's first process. A failure after that comes over `channel`, in place of the runner's greeting.
-pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Pid> {
+/// The sandbox's first process, while it makes its mounts.
+pub struct Started {
+    pub pid: Pid,
+    /// It waits here for the placeholders, and then for its network namespace.
+    supplies: Channel,
+}
+
+/// A failure after this returns comes over `channel`, in place of the runner's greeting.
+pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
     let namespace = |wall: &Wall| match wall {
-        Wall::Network => UnshareFlags::NEWNET,
         Wall::Ipc => UnshareFlags::NEWIPC,
         Wall::Uts => UnshareFlags::NEWUTS,
         Wall::Cgroup => UnshareFlags::NEWCGROUP,
-        Wall::NoCapabilities => UnshareFlags::empty(),
+        Wall::Network | Wall::NoCapabilities => UnshareFlags::empty(),
     };
     let always = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
     let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+    let (supplies, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
     let child = || {
-        let Err(error) = build(plan, user, group, &channel);
+        let Err(error) = build(plan, user, group, &channel, Channel::new(theirs));
         best_effort(Channel::new(channel).send(&Hello::Err(error), vec![]), "the keeper then sees the channel close");
         1
     };
-    sys::process::fork(always | plan.walls.iter().map(namespace).collect(), child).or_code(REFUSED, "create namespaces")
+    let pid = sys::process::fork(always | plan.walls.iter().map(namespace).collect(), child);
+    Ok(Started { pid: pid.or_code(REFUSED, "create namespaces")?, supplies })
 }
 
-fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd) -> Result<Infallible> {
+impl Started {
+    /// Call it once the placeholders are there. The network namespace takes as long to make as the mounts do, so a
+    /// helper makes it meanwhile.
+    pub fn supply(mut self) -> Result<()> {
+        best_effort(self.supplies.send(&Result::Ok(()), vec![]), "a child that has failed says why on its channel");
+        let make = || {
+            let user = File::open(format!("/proc/{}/ns/user", self.pid)).or_code(REFUSED, "find the user namespace")?;
+            move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace")?;
+            sys::process::unshare_network().or_code(REFUSED, "create a network namespace")?;
+            set_up_network().or_code(FAILED, "set up the loopback interface")?;
+            File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
+        };
+        let helper = sys::process::fork(UnshareFlags::empty(), || {
+            let made = make();
+            let outcome = made.as_ref().map(drop).map_err(Clone::clone);
+            self.supplies.send(&outcome, made.into_iter().map(Into::into).collect()).is_err().into()
+        });
+        helper.and_then(sys::process::wait_for).map(drop).or_code(FAILED, "run a helper")
+    }
+}
+
+fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Channel) -> Result<Infallible> {
+    let mut supplied = || {
+        let answer = supplies.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
+        answer.or_code(FAILED, "hear from the keeper").and_then(|(outcome, fds)| outcome.map(|()| fds))
+    };
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_code(FAILED, "tie to the keeper")?;
 
     // The user keeps their own ids, so files belong to them on both sides. AppArmor's restriction shows here.
@@ -51,9 +88,6 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd) -> Result<Infall
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).or_code(REFUSED, "make the mounts private")?;
 
-    if plan.walls.contains(&Wall::Network) {
-        set_up_network().or_code(FAILED, "set up the loopback interface")?;
-    }
     if plan.walls.contains(&Wall::Uts) {
         rustix::system::sethostname(HOSTNAME.as_bytes()).or_code(FAILED, "set the host name")?;
     }
@@ -63,9 +97,16 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd) -> Result<Infall
     let root = Dir::from(prepared.remove(0).source.ok_or(FAILED)?);
     Dir::open("/".as_ref()).and_then(|old| mount::attach(&root, old)).or_code(FAILED, "attach the root")?;
     mounts::attach(&root, prepared)?;
+    supplied()?;
     guards::place(&root, &plan.guards)?;
     if matches!(plan.mounts[0].kind, Kind::Memory { .. }) {
         mount::restrict(&root, READ_ONLY, Reach::Top).or_code(FAILED, "make the root read-only")?;
+    }
+
+    // Entering a namespace takes the capabilities that are dropped below.
+    let network = supplied()?.pop().ok_or(FAILED)?;
+    if plan.walls.contains(&Wall::Network) {
+        move_into_link_name_space(network.as_fd(), None).or_code(FAILED, "enter the network namespace")?;
     }
 
     // Pivoting onto the same folder stacks the old root on the new one, from where it can be detached.

@@ -8,7 +8,8 @@ use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, unrooted};
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
-use std::io;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -20,24 +21,25 @@ pub fn is_placeholder(path: &Path) -> bool {
     rustix::fs::lstat(path).is_ok_and(|found| found.st_mode == libc::S_IFDIR | LEAF)
 }
 
-/// Locks on placeholders. Dropping it removes those that no other sandbox holds.
+/// Locks on placeholders, by the folder that they are in. Dropping it removes those that no other sandbox holds.
 #[derive(Default)]
-pub struct Held(Vec<(PathBuf, OwnedFd)>);
+pub struct Held(BTreeMap<PathBuf, (Dir, Vec<(PathBuf, OwnedFd)>)>);
 
 impl Held {
     pub fn hold(&mut self, path: &Path) -> io::Result<()> {
-        let root = Dir::open(Path::new("/"))?;
-        // Another sandbox may remove the folder between its being opened and locked.
+        let (place, name) = dir::split(path)?;
+        // Another sandbox may remove the folder, or its parent, between its being opened and locked.
         for _ in 0..ATTEMPTS {
-            let opened = make(&root, unrooted(path), LEAF).and_then(|()| root.open_at(unrooted(path), OFlags::RDONLY));
-            let folder = match opened {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                other => other?,
-            };
-            let is_locked = rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared) != Err(Errno::WOULDBLOCK);
-            if is_locked && rustix::fs::fstat(&folder)?.st_nlink > 0 {
-                self.0.push((path.into(), folder));
-                return Ok(());
+            let opened = self.0.remove(place).map_or_else(|| make_parent(place).map(|parent| (parent, Vec::new())), Ok);
+            let locked = opened.and_then(|(parent, mut locks)| {
+                let lock = lock(&parent, name);
+                let outcome = lock.map(|lock| locks.push((name.into(), lock)));
+                self.0.extend((!locks.is_empty()).then(|| (place.into(), (parent, locks))));
+                outcome
+            });
+            match locked {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WouldBlock) => {}
+                other => return other,
             }
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
@@ -47,35 +49,57 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        for (path, lock) in self.0.drain(..) {
-            drop(lock);
-            sweep(&path);
+        for (place, (parent, locks)) in std::mem::take(&mut self.0).into_iter().rev() {
+            for (name, lock) in locks {
+                best_effort(remove(&parent, &name, lock), "another sandbox holds it, or it is no longer Realm's");
+            }
+            sweep(&place);
         }
     }
 }
 
-fn make(root: &Dir, path: &Path, mode: u32) -> io::Result<()> {
-    let (parent, name) = dir::split(path)?;
-    if root.dir(parent).is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        make(root, parent, PARENT)?;
-    }
-    match rustix::fs::mkdirat(root.dir(parent)?, name, Mode::from_raw_mode(mode)) {
+fn make(parent: &Dir, name: &Path, mode: u32) -> io::Result<()> {
+    match rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(mode)) {
         Ok(()) | Err(Errno::EXIST) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
 }
 
+fn make_parent(path: &Path) -> io::Result<Dir> {
+    match Dir::open(Path::new("/"))?.dir(unrooted(path)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let (above, name) = dir::split(path)?;
+            let above = make_parent(above)?;
+            make(&above, name, PARENT).and_then(|()| above.dir(name))
+        }
+        other => other,
+    }
+}
+
+fn lock(parent: &Dir, name: &Path) -> io::Result<OwnedFd> {
+    let folder = make(parent, name, LEAF).and_then(|()| parent.open_at(name, OFlags::RDONLY | OFlags::NONBLOCK))?;
+    if rustix::fs::flock(&folder, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK) {
+        return Err(ErrorKind::WouldBlock.into());
+    }
+    if rustix::fs::fstat(&folder)?.st_nlink > 0 { Ok(folder) } else { Err(ErrorKind::NotFound.into()) }
+}
+
+/// `folder` is what was opened at `name`. Asking for the exclusive lock gives up a shared one, even when refused.
+fn remove(parent: &Dir, name: &Path, folder: OwnedFd) -> io::Result<()> {
+    let (held, there) = (rustix::fs::fstat(&folder)?, rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?);
+    if held.st_ino != there.st_ino || ![LEAF, PARENT].contains(&(there.st_mode & 0o1777)) {
+        return Err(Errno::EXIST.into());
+    }
+    rustix::fs::flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
+    Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+}
+
 /// Removes the placeholder at `path`, and the empty folders that were made for it, unless a sandbox holds it.
 pub fn sweep(path: &Path) {
-    let remove = |path: &Path| -> io::Result<()> {
+    let clear = |path: &Path| {
         let (parent, name) = dir::split(unrooted(path))?;
         let parent = Dir::open(Path::new("/"))?.dir(parent)?;
-        let folder = parent.open_at(name, OFlags::RDONLY | OFlags::DIRECTORY)?;
-        if ![LEAF, PARENT].contains(&(rustix::fs::fstat(&folder)?.st_mode & 0o1777)) {
-            return Err(Errno::EXIST.into());
-        }
-        rustix::fs::flock(&folder, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+        remove(&parent, name, parent.open_at(name, OFlags::RDONLY | OFlags::DIRECTORY)?)
     };
-    best_effort(path.ancestors().try_for_each(remove), "it stops at the first folder that is in use or not Realm's");
+    best_effort(path.ancestors().try_for_each(clear), "it stops at the first folder that is in use or not Realm's");
 }

@@ -61,13 +61,17 @@ impl Report {
     }
 }
 
-pub fn verify(pid: Pid, probes: &Probes, plan: &Plan) -> Result<Vec<Protection>> {
-    let mut report = Report::default();
+/// `probes` waits for the runner to restrict itself. Its mounts, which it cannot change, are read meanwhile.
+pub fn verify(pid: Pid, plan: &Plan, probes: impl FnOnce() -> Result<Probes>) -> Result<Vec<Protection>> {
+    let (mut report, mut mounts) = (Report::default(), Report::default());
     let folder = PathBuf::from(format!("/proc/{pid}"));
-    process(&folder, probes, plan, &mut report)
-        .and_then(|()| filesystem(&folder, plan, &mut report))
-        .and_then(|()| limits(&folder, pid, plan, &mut report))
+    let read = filesystem(&folder, plan, &mut mounts);
+    let probes = probes()?;
+    read.and_then(|()| process(&folder, &probes, plan, &mut report))
+        .and_then(|()| limits(&folder, pid, plan, &mut mounts))
         .or_code(Code::VerificationFailed, "read the sandbox back")?;
+    report.protections.extend(mounts.protections);
+    report.missing.extend(mounts.missing);
     if report.missing.is_empty() {
         return Ok(report.protections);
     }
@@ -277,7 +281,7 @@ mod tests {
             intercepts_connect: true,
             proxy_port: 1,
         };
-        let fault = verify(rustix::process::getpid(), &probes, &Plan::compile(Default::default(), facts))
+        let fault = verify(rustix::process::getpid(), &Plan::compile(Default::default(), facts), || Ok(probes))
             .unwrap_err()
             .to_string();
         for name in ["user-namespace", "mount-namespace", "pid-namespace", "network-namespace", "clean-environment"] {

@@ -110,7 +110,7 @@ impl Site {
         }
         let (mut workload, mut agentos) = (None, None);
         if config.workload == config::Workload::Agentos {
-            let (port, image) = (sandbox.probes.proxy_port, sandbox.image.as_ref());
+            let (port, image) = (sandbox.proxy_port, sandbox.image.as_ref());
             let env = environment::for_session(&order.env, &policy.env, &plan.home, port, image);
             let folders = workload::installations(&order.env, &order.workspace);
             (workload, agentos) =
@@ -125,7 +125,7 @@ impl Site {
             pid: sandbox.pid.as_raw_pid(),
             backend: sandbox.backend,
             home: plan.home.clone(),
-            proxy_port: sandbox.probes.proxy_port,
+            proxy_port: sandbox.proxy_port,
             image: sandbox.image,
             protections: sandbox.protections,
             warnings: sandbox.warnings,

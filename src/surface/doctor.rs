@@ -206,7 +206,7 @@ fn try_sandbox(here: &Invocation, settings: &Settings, scratch: &Path) -> Result
         let inquiry = Inquiry { rules, limits, dirs: &dirs, env, untrusted, executable, engine };
         let plan = Plan::compile(limits, inquiry.for_session(&[], None)?);
         let mut sandbox = oneshot::build(&plan, &settings.config, &inquiry, patience)?;
-        let (port, image) = (sandbox.probes.proxy_port, sandbox.image.as_ref());
+        let (port, image) = (sandbox.proxy_port, sandbox.image.as_ref());
         let env = environment::for_session(env, &policy.env, &plan.home, port, image);
         let vm = has_vm.then(|| Workload::start(&mut sandbox.runner, env, &workspace, &installations, patience));
         vm.transpose().map(|vm| (sandbox, vm))

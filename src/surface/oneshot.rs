@@ -113,7 +113,7 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
         let plan = Plan::compile(limits, inquiry.for_whole_host(&settings, &file, &folder)?);
         build(&plan, &config, &inquiry, patience).map(|sandbox| (plan, sandbox))
     })?;
-    let Sandbox { mut runner, network, keeper, probes, image, warnings, .. } = sandbox;
+    let Sandbox { mut runner, network, keeper, proxy_port, image, warnings, .. } = sandbox;
     warnings.iter().for_each(print::notice);
 
     let mut env: Variables = here
@@ -126,7 +126,7 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
     if let Some(image) = image {
         env = image.apply(env);
     }
-    environment::add_realm(&mut env, probes.proxy_port);
+    environment::add_realm(&mut env, proxy_port);
     env.extend([
         ("TMPDIR".into(), SCRATCH.into()),
         ("SANDBOX_RUNTIME".into(), "1".into()),

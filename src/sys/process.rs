@@ -6,12 +6,16 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
+pub fn has_threads() -> io::Result<bool> {
+    // The kernel counts a process's threads in the links of this folder, beside `.` and `..`.
+    Ok(rustix::fs::stat("/proc/self/task")?.st_nlink != 3)
+}
+
 /// Runs `child` in a copy of this process, in the new namespaces given, and exits there with its result.
 ///
 /// A copy made while other threads hold locks could not allocate safely, so a process with threads is refused.
 pub fn fork(namespaces: UnshareFlags, child: impl FnOnce() -> i32) -> io::Result<Pid> {
-    // The kernel counts a process's threads in the links of this folder, beside `.` and `..`.
-    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+    if has_threads()? {
         return Err(io::Error::other("cannot fork a process that has threads"));
     }
     let flags = libc::c_ulong::from(namespaces.bits()) | libc::SIGCHLD as libc::c_ulong;
@@ -30,6 +34,12 @@ pub fn unshare_mounts() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
 }
 
+/// Gives this process an empty network namespace.
+pub fn unshare_network() -> io::Result<()> {
+    // SAFETY: as in `unshare_mounts`.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
+}
+
 /// The user namespace that owns `namespace`.
 pub fn owning_user_namespace(namespace: impl AsFd) -> io::Result<OwnedFd> {
     const NS_GET_USERNS: u32 = 0xb701;
@@ -42,9 +52,10 @@ pub fn wait_for(pid: Pid) -> io::Result<WaitStatus> {
     reaped.map(|(_, status)| status).ok_or_else(|| io::Error::other("no status"))
 }
 
-/// Closes every descriptor above standard error. Call it first thing in a role, before any file is open.
+/// Closes every descriptor above standard error. Call it first thing in a role, before it has opened any file.
 pub fn close_inherited() {
-    // SAFETY: the caller has opened nothing yet, so no Rust value owns a descriptor in this range.
+    // SAFETY: no Rust value that will be used or dropped again owns a descriptor in this range. The caller has opened
+    // nothing yet, and in a copy made by `fork` it never returns to its parent's values.
     unsafe { libc::syscall(libc::SYS_close_range, 3 as RawFd, u32::MAX, 0) };
 }
 
