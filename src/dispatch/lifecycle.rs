@@ -116,6 +116,11 @@ impl Dispatcher {
                 dispatcher.apply(id, adopted.map_or_else(Event::Failed, |()| Event::Verified));
             }
         });
+        // A job of its own, so that `up` does not wait for it; and queued now, ahead of any call.
+        let job = |desk: &mut Desk, _: &Order| {
+            desk.site.iter_mut().try_for_each(Site::finish_opening).inspect(|()| sys::release_free_memory())
+        };
+        self.work(id, job, |_, outcome| outcome.unwrap_or_else(|error| log::error(&error)));
     }
 
     fn adopt(&mut self, id: u64, sandbox: Started, services: Services, watch: Watch) -> Result<()> {

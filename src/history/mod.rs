@@ -62,6 +62,11 @@ impl History {
         Ok(Self { folder: folder.into(), index, journal, store, ignores, max_bytes, notices })
     }
 
+    /// Whether `folder` holds a first checkpoint, and no undo that was cut short.
+    pub fn is_at_rest(folder: &Path) -> bool {
+        folder.join("index").exists() && !folder.join(undo::JOB_FILE).exists()
+    }
+
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)
     }

@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+/// It exists while an undo is under way.
+pub(super) const JOB_FILE: &str = "undoing.json";
 const NAMED_CONFLICTS: usize = 10;
 
 /// An undo that is under way. It is on disk from before the first file changes until its entry is written.
@@ -98,7 +100,7 @@ impl History {
     }
 
     fn job_file(&self) -> PathBuf {
-        self.folder.join("undoing.json")
+        self.folder.join(JOB_FILE)
     }
 
     /// An undo that a crash cut short.

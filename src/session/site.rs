@@ -31,6 +31,10 @@ use std::sync::Arc;
 /// A file that holds `1` while anything runs in the sandbox, so that the next start can tell that it was cut short.
 pub const BUSY_FILE: &str = "busy";
 
+pub(super) const HISTORY_FOLDER: &str = "history";
+/// The number of paths past which their time and memory are worth some care.
+const LARGE_SURVEY: usize = 10_000;
+
 /// Told how long work is going. Returning false abandons the work.
 pub type Progress = Arc<dyn Fn(std::fmt::Arguments<'_>) -> bool + Send + Sync>;
 
@@ -58,6 +62,9 @@ pub struct Site {
     pub(super) protected: Protected,
     pub(super) history: Result<History>,
     pub(super) claims: Claims,
+    /// The first survey, while history has yet to be compared with it.
+    backlog: Option<Survey>,
+    owes_start_mark: bool,
     pub(super) live: Option<Live>,
     pub denials: Vec<Denial>,
     pub notices: Vec<String>,
@@ -66,7 +73,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// `starts_session` marks the point that `diff` goes back to.
+    /// `starts_session` marks the point that `diff` goes back to. Only `start` may come before `finish_opening`.
     pub fn open(order: Order, starts_session: bool) -> Result<Self> {
         let (workspace, dirs) = (&order.workspace, &order.dirs);
         let (home, state) = (real(&dirs.home), dirs.of_workspace(workspace));
@@ -106,6 +113,8 @@ impl Site {
             secrets: Secrets::open(rules.clone(), git.clone(), state.join("hidden.json"))?,
             history: Err(Code::HistoryDisabled.with("the policy sets history.enabled to false")),
             claims: Claims::new(),
+            backlog: None,
+            owes_start_mark: starts_session,
             live: None,
             denials: Vec::new(),
             notices: Vec::new(),
@@ -117,19 +126,35 @@ impl Site {
             git_settings,
             protected,
         };
-        site.open_history(&state);
         let was_cut_short = std::fs::read(state.join(BUSY_FILE)).is_ok_and(|mark| mark == b"1");
-        site.catch_up(&if was_cut_short {
-            Cause::Background("(Realm was stopped while a command ran)".into())
+        if was_cut_short || !History::is_at_rest(&state.join(HISTORY_FOLDER)) {
+            let cut_short = || Cause::Background("(Realm was stopped while a command ran)".into());
+            site.catch_up(&if was_cut_short { cut_short() } else { Cause::Outside })?;
+            dir::remove_tree(&state.join(BUSY_FILE)).doing("clear the busy mark")?;
         } else {
-            Cause::Outside
-        })?;
-        dir::remove_tree(&state.join(BUSY_FILE)).doing("clear the busy mark")?;
-        if let Some(history) = site.history.as_mut().ok().filter(|_| starts_session) {
-            site.notices.extend(history.mark_start().err().map(|error| error.summary()));
+            let survey = site.first_survey();
+            site.guard(&survey, &Cause::Outside)?;
+            site.backlog = Some(survey);
         }
-        sys::release_free_memory();
+        // Only the user's own edits can be missing from history, and finding them takes every file's metadata.
+        if site.backlog.as_ref().is_none_or(|survey| survey.found.len() <= LARGE_SURVEY) {
+            site.finish_opening()?;
+        }
         Ok(site)
+    }
+
+    /// Records what `open` left unrecorded.
+    pub fn finish_opening(&mut self) -> Result<()> {
+        if let Some(survey) = self.backlog.take() {
+            self.load_history();
+            // The survey is of the whole tree, which is all that new ignore rules would call for.
+            self.has_new_ignores(&survey, &Cause::Outside);
+            self.record(&survey, &Cause::Outside).inspect_err(|_| self.tree.suspect_everything())?;
+        }
+        if let Some(history) = self.history.as_mut().ok().filter(|_| std::mem::take(&mut self.owes_start_mark)) {
+            self.notices.extend(history.mark_start().err().map(|error| error.summary()));
+        }
+        Ok(())
     }
 
     pub fn access(&self) -> Access<'_> {
@@ -178,7 +203,7 @@ impl Site {
         if *cause != Cause::Outside {
             survey = self.tree.look_behind_modes(survey);
         }
-        let (is_large, opened) = (survey.found.len() > 10_000, survey.opened.clone());
+        let (is_large, opened) = (survey.found.len() > LARGE_SURVEY, survey.opened.clone());
         let reviewed = self.review(survey, cause);
         self.tree.close_again(&opened);
         reviewed.inspect_err(|error| self.broken = Some(error.clone()))?;
@@ -194,9 +219,16 @@ impl Site {
         self.sync(cause)
     }
 
-    /// The first look at the workspace, which also clears up after a crash.
+    /// Takes the first checkpoint, or clears up after a crash.
     fn catch_up(&mut self, cause: &Cause) -> Result<()> {
-        let was_undoing = self.resume_undo();
+        self.load_history();
+        let (was_undoing, survey) = (self.resume_undo(), self.first_survey());
+        self.review(survey, cause)?;
+        self.history.iter().filter(|_| was_undoing).try_for_each(History::finish_undo)
+    }
+
+    /// It also removes the files that a write was cut short in.
+    fn first_survey(&mut self) -> Survey {
         let survey = self.tree.survey();
         let is_stray = |path: &&PathBuf| {
             let name =
@@ -210,8 +242,7 @@ impl Site {
                 self.tree.root.dir(parent).and_then(|parent| dir::remove_tree(&parent.proc_path().join(name)));
             best_effort(removed, "it is only litter");
         }
-        self.review(survey, cause)?;
-        self.history.iter().filter(|_| was_undoing).try_for_each(History::finish_undo)
+        survey
     }
 
     fn review(&mut self, mut survey: Survey, cause: &Cause) -> Result<()> {
@@ -219,12 +250,17 @@ impl Site {
             self.tree.suspect_everything();
             survey = self.tree.survey();
         }
+        self.guard(&survey, cause)?;
+        self.record(&survey, cause)
+    }
+
+    fn guard(&mut self, survey: &Survey, cause: &Cause) -> Result<()> {
         let origin = if *cause == Cause::Outside { Origin::Host } else { Origin::MaybeInside };
         let hides_sockets = origin == Origin::Host && sys::process::landlock_abi() < Some(9);
-        let mut guards = self.secrets.review(&self.tree, &survey, hides_sockets)?;
+        let mut guards = self.secrets.review(&self.tree, survey, hides_sockets)?;
         let other = self.repository.as_mut().map(|repository| (repository.survey(), &*repository));
         for (survey, tree) in
-            [(&survey, &self.tree)].into_iter().chain(other.as_ref().map(|(survey, tree)| (survey, *tree)))
+            [(survey, &self.tree)].into_iter().chain(other.as_ref().map(|(survey, tree)| (survey, *tree)))
         {
             let (seals, denials) = self.protected.review(tree, survey, origin)?;
             guards.extend(seals);
@@ -237,8 +273,7 @@ impl Site {
                 error.fix("name whole folders in `denyRead` and `denyWrite`, and test keys in `credentialAllow`")
             );
         }
-        self.place(guards)?;
-        self.record(&survey, cause)
+        self.place(guards)
     }
 
     /// While something runs: puts back guards that the host has knocked off by replacing their files. With `between_calls`

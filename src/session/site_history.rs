@@ -1,6 +1,6 @@
 //! Keeping a workspace's history, and answering the history commands.
 
-use super::site::Site;
+use super::site::{HISTORY_FOLDER, Site};
 use crate::contract::control::{self, Selection};
 use crate::contract::error::Context;
 use crate::contract::limits::{LISTED_PATHS, READ_BYTES};
@@ -19,7 +19,7 @@ use std::path::Path;
 const MAX_CLAIMS: usize = 1_000;
 
 impl Site {
-    pub(super) fn open_history(&mut self, state: &Path) {
+    pub(super) fn load_history(&mut self) {
         let settings = self.order.settings.policy.history;
         if !settings.enabled {
             return;
@@ -34,7 +34,8 @@ impl Site {
                 Vec::new()
             },
         };
-        self.history = History::open(&state.join("history"), settings.max_bytes, facts);
+        let folder = self.order.dirs.of_workspace(&self.order.workspace).join(HISTORY_FOLDER);
+        self.history = History::open(&folder, settings.max_bytes, facts);
         self.notices.extend(
             self.history.as_ref().err().map(|error| format!("changes are not being recorded: {}", error.summary())),
         );

@@ -14,7 +14,8 @@ pub struct Desk {
 impl Desk {
     /// The workspace, opened without a sandbox if it is not open yet.
     pub fn site(&mut self, order: &Order) -> Result<&mut Site> {
-        let site = self.site.take().map_or_else(|| Site::open(order.clone(), false), Ok)?;
+        let open = || Site::open(order.clone(), false).and_then(|mut site| site.finish_opening().map(|()| site));
+        let site = self.site.take().map_or_else(open, Ok)?;
         Ok(self.site.insert(site))
     }
 

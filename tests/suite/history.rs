@@ -143,3 +143,13 @@ proptest! {
         prop_assert_eq!(world.host(FINGERPRINT).ok(), before);
     }
 }
+
+#[test]
+fn in_a_large_workspace_edits_between_sessions_are_still_the_users() {
+    let world = World::new();
+    world.host("mkdir many && cd many && seq 10100 | xargs touch && echo first > 1").ok();
+    world.host("$R up && $R down && echo edited > many/1 && rm many/2").ok();
+    world.inside("echo agent > many/1").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "restored many/1");
+    assert!(world.read("many/1") == "edited\n" && !world.has("many/2"));
+}
