@@ -1,7 +1,7 @@
 //! The MCP server, on standard input and output.
 
-use super::gateway::{Event, GRACE, Gateway};
-use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, Reader, Writer};
+use super::gateway::{Event, Gateway};
+use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, Writer};
 use super::{Invocation, print};
 use crate::contract::control::Request;
 use crate::contract::tools::{Effect, TOOLS, Tool};
@@ -39,19 +39,17 @@ pub fn run(here: &Invocation) -> Result<()> {
     let mut server = Server { here, gateway: Gateway::new(here), out: Writer::default() };
     let up = Call { id: Value::Null, is_stateless: false, progress_token: None, started: Instant::now(), reports: 0 };
     server.gateway.request(&here.folder, Request::Up, up);
-    let (mut reader, mut closing) = (Reader::default(), None::<Instant>);
-    while !server.out.is_closed && closing.is_none_or(|at| Instant::now() < at && !server.gateway.is_idle()) {
-        let deadline = server.report_progress().into_iter().chain(closing).min();
-        let (events, [has_input]) = server.gateway.wait([closing.is_none().then(rustix::stdio::stdin)], deadline)?;
+    let mut input = rpc::Input::default();
+    while !server.out.is_closed && !input.is_over(server.gateway.is_idle()) {
+        let deadline = server.report_progress().into_iter().chain(input.closing).min();
+        let (events, [has_input]) = server.gateway.wait([input.source()], deadline)?;
         for event in events {
             if let Event::Done(call, outcome) = event {
                 server.answer(&call, outcome);
             }
         }
         if has_input {
-            let (messages, is_open) = reader.read(std::io::stdin());
-            messages.into_iter().for_each(|message| server.handle(message));
-            closing = (!is_open).then(|| Instant::now() + GRACE);
+            input.read().into_iter().for_each(|message| server.handle(message));
         }
     }
     Ok(())
@@ -163,7 +161,7 @@ fn listing(tool: &Tool) -> Value {
     let mut input = tool.input.document().clone();
     input.as_object_mut().into_iter().for_each(|schema| schema.retain(|key, _| key != "title" && key != "description"));
     // Clients check a failure's structured content against this schema too.
-    let mut output = tool.output.document().clone();
+    let mut output = tool.output();
     output["properties"]["error"] = json!({"type": "object", "required": ["code", "reason", "retryable"]});
     if let Some(required) = output.as_object_mut().and_then(|schema| schema.remove("required")) {
         output["anyOf"] = json!([{"required": required}, {"required": ["error"]}]);

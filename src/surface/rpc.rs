@@ -1,11 +1,13 @@
 //! JSON-RPC 2.0, one message a line, as MCP and ACP speak it on standard input and output.
 
+use super::gateway::GRACE;
 use super::print;
 use crate::contract::Error;
 use crate::contract::limits::MESSAGE_BYTES;
 use rustix::io::Errno;
 use serde_json::{Value, json};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
 
 pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
@@ -141,5 +143,29 @@ impl Writer {
         let mut line = serde_json::to_vec(message).unwrap_or_default();
         line.push(b'\n');
         self.is_closed |= !print::bytes(&line);
+    }
+}
+
+/// A server's standard input. Calls that are under way when it closes get a little longer.
+#[derive(Default)]
+pub struct Input {
+    reader: Reader,
+    pub closing: Option<Instant>,
+}
+
+impl Input {
+    pub fn is_over(&self, is_idle: bool) -> bool {
+        self.closing.is_some_and(|at| is_idle || Instant::now() >= at)
+    }
+
+    /// What to wait on, while there is more to come.
+    pub fn source(&self) -> Option<BorrowedFd<'static>> {
+        self.closing.is_none().then(rustix::stdio::stdin)
+    }
+
+    pub fn read(&mut self) -> Vec<Message> {
+        let (messages, is_open) = self.reader.read(std::io::stdin());
+        self.closing = (!is_open).then(|| Instant::now() + GRACE);
+        messages
     }
 }

@@ -6,12 +6,11 @@ use crate::contract::limits::{CAPTURE_BYTES, SESSIONS};
 use crate::contract::text::{hex, shorten};
 use crate::contract::{Code, Result, VERSION};
 use crate::surface::Invocation;
-use crate::surface::gateway::{Event, GRACE, Gateway};
-use crate::surface::rpc::{self, INTERNAL_ERROR, INVALID_PARAMS, Message, Reader, Writer};
+use crate::surface::gateway::{Event, Gateway};
+use crate::surface::rpc::{self, INTERNAL_ERROR, INVALID_PARAMS, Message, Writer};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::time::Instant;
 
 const NEWEST: u64 = 2;
 const REQUEST_CANCELLED: i64 = -32800;
@@ -49,14 +48,12 @@ struct Agent<'a> {
 pub fn run(here: &Invocation) -> Result<()> {
     let (out, sessions, shown) = Default::default();
     let mut agent = Agent { here, gateway: Gateway::new(here), out, version: 1, sessions, shown, last_id: 0 };
-    let (mut reader, mut closing) = (Reader::default(), None::<Instant>);
-    while !agent.out.is_closed && closing.is_none_or(|at| Instant::now() < at && !agent.gateway.is_idle()) {
-        let (events, [has_input]) = agent.gateway.wait([closing.is_none().then(rustix::stdio::stdin)], closing)?;
+    let mut input = rpc::Input::default();
+    while !agent.out.is_closed && !input.is_over(agent.gateway.is_idle()) {
+        let (events, [has_input]) = agent.gateway.wait([input.source()], input.closing)?;
         events.into_iter().for_each(|event| agent.hear(event));
         if has_input {
-            let (messages, is_open) = reader.read(std::io::stdin());
-            messages.into_iter().for_each(|message| agent.handle(message));
-            closing = (!is_open).then(|| Instant::now() + GRACE);
+            input.read().into_iter().for_each(|message| agent.handle(message));
         }
     }
     Ok(())
