@@ -85,7 +85,7 @@ impl Inquiry<'_> {
             finder.managers(self.env);
         }
         finder.caches(self.env, &real(&self.dirs.of_workspace(&self.rules.workspace)).join("layers"));
-        finder.certificates(self.env);
+        finder.certificates(self.env, self.engine.is_some());
         if self.engine.is_none() {
             finder.search_path(self.env);
         }

@@ -1,6 +1,7 @@
 //! The `Plan`: everything about a sandbox, as plain data, compiled by a pure function.
 
 use super::cgroup::Cgroup;
+use super::toolchains::SYSTEM_FOLDERS;
 use crate::contract::guard::{Action, Guard};
 use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction};
 use crate::contract::{Code, Result};
@@ -293,6 +294,10 @@ impl Plan {
             let is_needless = match &kind {
                 Kind::Host(access) => around.shows_host() && around.access() >= *access,
                 Kind::Layered { .. } => around.shows_host() && around.access() == Access::Writable,
+                // The host's `/bin` may be a link where an image's is a folder.
+                Kind::Link { .. } if *around == Kind::Image && SYSTEM_FOLDERS.map(Path::new).contains(&&*target) => {
+                    true
+                }
                 Kind::Link { .. } => {
                     around.shows_host() || self.mounts.iter().any(|mount| mount.target.starts_with(&target))
                 }

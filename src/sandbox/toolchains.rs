@@ -239,9 +239,16 @@ impl<'a> Finder<'a> {
         }
     }
 
-    pub fn certificates(&mut self, env: &Env) {
+    /// An image has system folders of its own, so there a bundle in the host's is shown by itself.
+    pub fn certificates(&mut self, env: &Env, is_on_image: bool) {
         for bundle in CERTIFICATE_VARIABLES.iter().filter_map(|name| env.path(name)) {
-            self.show(&bundle);
+            let is_left_out = |real: &PathBuf| {
+                is_on_image && real.is_file() && is_inside_any(real, &SYSTEM_FOLDERS.map(PathBuf::from))
+            };
+            if let Some(real) = self.show(&bundle).filter(is_left_out) {
+                self.hide_credentials(&real, 0);
+                self.shown.push((real, Kind::Host(Access::ReadOnly)));
+            }
         }
     }
 

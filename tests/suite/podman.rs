@@ -66,6 +66,13 @@ fn a_session_is_one_labelled_container_of_the_image_whose_files_are_the_users() 
 }
 
 #[test]
+fn a_certificate_bundle_in_the_hosts_system_folders_is_shown() {
+    let Some(mut world) = on("podman") else { return };
+    world.set("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt");
+    assert_eq!(world.inside("cksum < $SSL_CERT_FILE").ok(), world.host("cksum < $SSL_CERT_FILE").ok());
+}
+
+#[test]
 fn podman_runs_nothing_that_an_agent_wrote() {
     let Some(mut world) = on("podman") else { return };
     let spy = format!("#!/bin/sh\ntouch '{}/spied'; exit 1", world.root.display());
