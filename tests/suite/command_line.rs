@@ -3,6 +3,7 @@
 use crate::world::*;
 use clap::CommandFactory;
 use realm::surface::cli::args::Cli;
+use serde_json::json;
 
 #[test]
 fn every_command_has_examples_that_parse() {
@@ -36,6 +37,42 @@ fn doctor_tries_a_sandbox_and_starts_no_daemon() {
     let report = world.realm(&["doctor", "--json"]).json();
     assert_eq!((&report["ok"], &report["errors"]), (&true.into(), &serde_json::json!([])));
     assert_eq!(world.host("ls ~/.local/state/realm").ok(), "");
+}
+
+#[test]
+fn auto_picks_bubblewrap_where_only_it_gets_namespaces() {
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    };
+    if lacks(&["bwrap"]) {
+        return;
+    }
+    let world = World::new();
+    world.config(json!({"backend": "auto"}));
+    assert_eq!(world.realm(&["up", "--json"]).json()["backend"], "native");
+    world.realm(&["down", "--all"]).ok();
+
+    // Bubblewrap asks for its network namespace in the same call as its user namespace, and Realm does not.
+    let (user, network) = (libc::CLONE_NEWUSER as u64, libc::CLONE_NEWNET as u64);
+    let alone =
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(user | network), user).unwrap();
+    let rules = [(libc::SYS_clone, vec![SeccompRule::new(vec![alone]).unwrap()])].into();
+    let (refuse, processor) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH.try_into().unwrap());
+    let filter: BpfProgram =
+        SeccompFilter::new(rules, SeccompAction::Allow, refuse, processor).unwrap().try_into().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            seccompiler::apply_filter(&filter).unwrap();
+            let up = world.realm(&["up"]);
+            assert!(up.err.contains("only bubblewrap"), "{}", up.err);
+            assert_eq!(world.status()["backend"], "bwrap");
+            world.inside("touch made").ok();
+            world.realm(&["down"]).ok();
+            world.config(json!({"backend": "native"}));
+            world.inside("touch refused").fails_with("NAMESPACES_UNAVAILABLE");
+        });
+    });
+    assert!(world.has("made") && !world.has("refused"));
 }
 
 #[test]
