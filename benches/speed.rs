@@ -138,6 +138,10 @@ impl Bench {
         row("warm `realm exec -- true`", exec, "bubblewrap", bwrap, 0.5);
         let [bwrap, run] = medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../srt.json -- true")]);
         row("`realm run -- true`", run, "bubblewrap", bwrap, 1.5);
+        std::fs::write(self.root.join("closed.json"), r#"{"filesystem": {}}"#).expect("a file");
+        let [bwrap, closed] =
+            medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../closed.json -- true")]);
+        row("the same, with the project read-only", closed, "bubblewrap", bwrap, 1.5);
         if let Ok(peers) = std::env::var("REALM_TEST_PEERS") {
             let peer = |line| {
                 let mut command = self.command("small", &format!("{peers}/node_modules/.bin/{line}"));
@@ -197,7 +201,16 @@ impl Bench {
             ));
         }
 
-        let [find, again] = medians(5, [&mut || self.run("100,000", "find ."), &mut || self.cold_up("100,000")]);
+        // The command waits for history to catch up, so nothing is still at work when `find` next runs.
+        let mut waits = Vec::new();
+        let mut again = || {
+            let up = self.cold_up("100,000");
+            waits.push(self.run("100,000", "realm exec -- true"));
+            up
+        };
+        let [find, again] = medians(9, [&mut || self.run("100,000", "find ."), &mut again]);
+        let [wait] = medians(waits.len(), [&mut || waits.pop().expect("a time")]);
+        self.notes.borrow_mut().push(format!("A command straight after that `up` took {:.0} ms.", wait * 1e3));
         row("`realm up` again, 100,000 files", again, "`find`", find, 2.0);
     }
 

@@ -3,11 +3,13 @@
 #![no_main]
 
 use realm::contract::control::ToDaemon;
-use realm::contract::runner::{FromNetwork, FromRunner};
+use realm::contract::runner::{FromNetwork, FromRunner, Vitals};
 use realm::contract::stored;
 use realm::egress::proxy::{self, Protocol, Step};
 use realm::history::journal::{Change, Header};
+use realm::policy::config::AndaUrl;
 use realm::policy::hosts::{AllowRule, Host};
+use realm::policy::image::PinnedImage;
 use realm::policy::{Policy, json_file};
 use realm::sys::channel::{MAX_FRAME, parse_frame};
 use std::path::Path;
@@ -16,6 +18,7 @@ fn frames(bytes: &[u8]) {
     let body = parse_frame(bytes, MAX_FRAME).ok().flatten().map_or(bytes, |frame| frame.body);
     drop(serde_json::from_slice::<ToDaemon>(body));
     drop(serde_json::from_slice::<FromNetwork>(body));
+    drop(serde_json::from_slice::<Vitals>(body));
     if let Ok(FromRunner::Ended { ending, .. }) = serde_json::from_slice(body) {
         drop((ending.exit_code(), ending.complaint("program")));
     }
@@ -34,6 +37,10 @@ fn proxy_request(protocol: &Protocol, bytes: &[u8]) {
 }
 
 fn hosts(text: &str) {
+    if let Ok(image) = PinnedImage::try_from(format!("{text}@sha256:{}", "0".repeat(64))) {
+        assert!(image.name() == text && !text.starts_with(['-', '.', '/']));
+    }
+    assert!(AndaUrl::try_from(format!("http://user@{text}")).is_err());
     if let Ok(host) = Host::parse(text) {
         assert_eq!(Host::parse(&host.to_string()), Ok(host));
     }
