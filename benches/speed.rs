@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const REALM: &str = env!("CARGO_BIN_EXE_realm");
 const BWRAP: &str = "bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp true";
 const GIB: u64 = 1 << 30;
 
@@ -51,7 +50,7 @@ fn row(measure: &str, realm: f64, peer_name: &str, peer: f64, most: f64) {
 impl Bench {
     fn command(&self, folder: &str, line: &str) -> Command {
         let words = shlex::split(line).expect("a command line");
-        let mut command = Command::new(if words[0] == "realm" { REALM } else { &words[0] });
+        let mut command = Command::new(if words[0] == "realm" { self.root.join("realm") } else { (&words[0]).into() });
         command.args(&words[1..]).current_dir(self.root.join(folder)).env_remove("LD_LIBRARY_PATH");
         command.envs(
             ["XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "CODEX_HOME"]
@@ -244,7 +243,7 @@ impl Bench {
         let through = |prefix: &str| {
             self.run("small", &format!("sh -c '{prefix} dd if=/dev/zero bs=64k count=16k status=none | cat'"))
         };
-        let [bare, realm] = medians(5, [&mut || through(""), &mut || through(&format!("{REALM} exec --"))]);
+        let [bare, realm] = medians(5, [&mut || through(""), &mut || through("../realm exec --")]);
         row("1 GiB of output", realm, "bare pipe", bare, 1.0 / 0.9);
 
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
@@ -333,6 +332,8 @@ fn main() {
     }
     let bench = Bench { root: tempfile::tempdir().expect("a folder").keep(), notes: Default::default() };
     std::fs::create_dir(bench.root.join("own")).expect("a folder");
+    // Installing copies it too. The file that the linker wrote is cached in smaller pieces, and starts more slowly.
+    std::fs::copy(env!("CARGO_BIN_EXE_realm"), bench.root.join("realm")).expect("a copy");
     bench.tree("small", 20);
     bench.run("small", "git init -q");
     println!("| Measure | Realm | Peer | Peer's time | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|");
