@@ -230,7 +230,7 @@ impl Bench {
                 "`cargo build` of two dependencies",
                 "project",
                 "rm -rf target; cargo build -q --offline -p httparse -p mio",
-                9,
+                15,
             ),
         ] {
             let [outside, inside] =

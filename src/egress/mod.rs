@@ -69,6 +69,8 @@ pub struct Egress {
     ports: HashMap<u64, ports::Published>,
     /// Work that was cut short to be fair to other workspaces.
     unfinished: Vec<Token>,
+    /// A time in the past, at which such work is due. The present would always be later than the caller's clock.
+    began: Instant,
     /// No link's deadline is earlier.
     earliest: Option<Instant>,
     last_id: u64,
@@ -90,6 +92,7 @@ impl Egress {
             awaited,
             ports,
             unfinished,
+            began: Instant::now(),
             earliest: None,
             last_id: 1 << 48,
         })
@@ -97,7 +100,7 @@ impl Egress {
 
     /// When `turn` must next be called even if the descriptor stays quiet.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.unfinished.is_empty() { self.earliest } else { Some(Instant::now()) }
+        if self.unfinished.is_empty() { self.earliest } else { Some(self.began) }
     }
 
     /// Replaces the rules, and closes the connections that they no longer allow.
@@ -216,4 +219,24 @@ fn tcp_stream(fd: OwnedFd) -> Option<TcpStream> {
     let stream = std::net::TcpStream::from(fd);
     stream.local_addr().and_then(|_| stream.set_nonblocking(true)).ok()?;
     Some(TcpStream::from_std(stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_that_was_cut_short_is_due_with_no_further_event() {
+        let (mut runner, ours) = Channel::pair().unwrap();
+        let mut egress = Egress::new(Channel::new(ours), HostRules::default(), Upstream::default()).unwrap();
+        for id in 0..=FRAMES_PER_TURN as u64 {
+            runner.queue(&FromNetwork::Stream { id }, vec![]).unwrap();
+        }
+        runner.flush().unwrap();
+        egress.turn();
+        let now = Instant::now();
+        assert!(egress.deadline().unwrap() <= now);
+        egress.turn();
+        assert_eq!(egress.deadline(), None);
+    }
 }
