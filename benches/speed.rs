@@ -165,7 +165,7 @@ impl Bench {
         let owner = realm::contract::text::sha256(self.root.join("own/realm").as_os_str().as_encoded_bytes());
         let podman = "podman --log-level=error";
         let name = self.output(".", &format!("{podman} ps --quiet --filter label=realm.owner={}", &owner[..20]));
-        let mut peer = || self.run("small", &format!("{podman} exec {} true", name.trim()));
+        let mut peer = || self.run("small", &format!("{podman} exec {} /bin/true", name.trim()));
         let [peer, exec] = medians(41, [&mut peer, &mut || self.run("small", "realm exec -- true")]);
         row("warm `realm exec -- true` on Podman", exec, "`podman exec`", peer, 1.0 / 20.0);
         self.run("small", "realm down --all");

@@ -11,7 +11,7 @@ printf '[network]\nnetwork_config_dir = "%s/networks"\n' "$folder" > "$folder/.c
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' > "$folder/.config/containers/policy.json"
 printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' > "$folder/.config/containers/registries.conf"
 # shellcheck disable=SC2016 # These expand when the wrapper runs.
-printf '#!/bin/sh\nHOME=%q XDG_RUNTIME_DIR=%q PATH=%q:$PATH exec podman "$@"\n' "$folder" "$folder/run" "$prefix/bin" \
+printf '#!/bin/sh\nHOME=%q XDG_CONFIG_HOME= XDG_RUNTIME_DIR=%q PATH=%q:$PATH exec podman "$@"\n' "$folder" "$folder/run" "$prefix/bin" \
   > "$folder/bin/podman"
 chmod +x "$folder/bin/podman"
 
