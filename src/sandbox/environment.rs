@@ -90,9 +90,13 @@ pub fn for_session(
     variables
 }
 
+pub fn is_proxy_variable(name: &str) -> bool {
+    name.to_ascii_lowercase().ends_with("_proxy")
+}
+
 /// Marks the realm and points proxy variables at it, replacing any that would carry the upstream's credentials in.
 pub fn add_realm(variables: &mut Variables, proxy_port: u16) {
-    variables.retain(|name, _| !name.lossy().to_ascii_lowercase().ends_with("_proxy"));
+    variables.retain(|name, _| !is_proxy_variable(&name.lossy()));
     let proxy = |scheme| format!("{scheme}://127.0.0.1:{proxy_port}");
     // Some HTTP libraries fail outright on a SOCKS address in ALL_PROXY, so that has a variable of its own.
     for (name, value) in [

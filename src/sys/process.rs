@@ -78,19 +78,23 @@ pub fn processes() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
+/// The kernel's name for the PID namespace that `pid` is in.
+pub fn pid_namespace(pid: Pid) -> io::Result<std::path::PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/ns/pid"))
+}
+
 /// The first process of the PID namespace that `pid` is in, which must not be this process's own.
 pub fn first_of_namespace(pid: Pid) -> io::Result<OwnedFd> {
-    let namespace = |pid: Pid| std::fs::read_link(format!("/proc/{pid}/ns/pid"));
     let is_first = |pid: Pid| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
     };
-    let wanted = namespace(pid)?;
-    let is_foreign = wanted != namespace(rustix::process::getpid())?;
+    let wanted = pid_namespace(pid)?;
+    let is_foreign = wanted != pid_namespace(rustix::process::getpid())?;
     let first = processes().filter(|_| is_foreign).find_map(|pid| {
         // It is held before it is looked at, so that its id cannot come to mean another process.
         let held = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-        (namespace(pid).ok()? == wanted && is_first(pid)).then_some(held)
+        (pid_namespace(pid).ok()? == wanted && is_first(pid)).then_some(held)
     });
     first.ok_or_else(|| io::Error::other("it has no PID namespace of its own"))
 }

@@ -5,6 +5,7 @@ use super::SOCKET;
 use crate::contract::control::Env;
 use crate::contract::error::Context;
 use crate::contract::{Code, Result};
+use crate::sandbox::environment::is_proxy_variable;
 use crate::sys::channel::Channel;
 use crate::sys::signal::Signals;
 use crate::sys::wait;
@@ -87,7 +88,7 @@ fn start(argv: &[OsString], env: &Env) -> Result<ToVm> {
     let not_text = || Code::SchemaInvalid.with("AgentOS takes only UTF-8 arguments");
     let argv = argv.iter().map(|word| word.to_str().map(Into::into).ok_or_else(not_text)).collect::<Result<_>>()?;
     // The VM has its own programs, home and loopback.
-    let is_own = |name: &str| ["PATH", "HOME", "SHELL"].contains(&name) || name.to_lowercase().ends_with("_proxy");
+    let is_own = |name: &str| ["PATH", "HOME", "SHELL"].contains(&name) || is_proxy_variable(name);
     let env = env.0.iter().map(|(name, value)| (name.lossy().into_owned(), value.lossy().into_owned()));
     let cwd = std::env::current_dir().doing("find the working folder")?;
     Ok(ToVm::Start { argv, env: env.filter(|(name, _)| !is_own(name)).collect(), cwd })

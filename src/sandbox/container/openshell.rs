@@ -173,7 +173,7 @@ pub struct Lease {
 
 impl Lease {
     pub fn inspect(&self, runner: Pid) -> Result<Findings> {
-        let namespace = |pid: Pid| std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+        let namespace = |pid| sys::process::pid_namespace(pid).ok();
         let holder = rustix::net::sockopt::socket_peercred(&self.holder).ok().and_then(|peer| namespace(peer.pid));
         if holder.is_none() || holder != namespace(runner) {
             return Err(Code::VerificationFailed.with("the runner is not in the sandbox that was created for it"));

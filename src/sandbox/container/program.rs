@@ -7,6 +7,7 @@ use crate::contract::text::OsText;
 use crate::contract::{Code, Error, Result};
 use crate::files::git::trusted_program;
 use crate::policy::resolve::{self, is_inside_any};
+use crate::sandbox::environment::is_proxy_variable;
 use crate::sandbox::patience::Patience;
 use crate::sys::subprocess;
 use serde::de::DeserializeOwned;
@@ -37,8 +38,7 @@ pub struct Step<'a> {
 
 impl Program {
     pub fn find(name: &str, caller: &Env, untrusted: &[PathBuf]) -> Option<Self> {
-        let is_passed =
-            |name: &str| PASSED.iter().any(|start| name.starts_with(start)) || name.to_lowercase().ends_with("_proxy");
+        let is_passed = |name: &str| PASSED.iter().any(|start| name.starts_with(start)) || is_proxy_variable(name);
         // An engine runs on the host what its settings name and what it finds on PATH.
         let is_trusted = |folder: &Path| {
             resolve::resolve(folder, untrusted).is_some_and(|found| !is_inside_any(&found.path, untrusted))
@@ -94,7 +94,7 @@ impl Program {
     }
 
     /// The engine's own words go to the log, and never into an error.
-    pub fn complaint(&self, step: &Step<'_>, how: &str, words: &[u8]) -> Error {
+    fn complaint(&self, step: &Step<'_>, how: &str, words: &[u8]) -> Error {
         let tail = String::from_utf8_lossy(&words[words.len().saturating_sub(2000)..]);
         log::line(&format!("{} {}: {}", self.name, step.verb, tail.trim()));
         self.fault(step, how).fix(log::FIX)
