@@ -62,8 +62,15 @@ fn a_signal_or_a_timeout_reaches_the_command_in_the_vm() {
     BufReader::new(client.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     signal(client.id().into(), Signal::TERM);
     assert_eq!(client.wait().unwrap().code(), Some(143));
+    // AgentOS refuses to start a program while it is still starting the last one's `sleep`.
+    eventually("the VM is free", || {
+        let ran = world.inside("true");
+        assert!(ran.code == 0 || ran.err.contains("ERR_AGENTOS_VM_EXECUTION_CONFLICT"), "{ran:?}");
+        ran.code == 0
+    });
     let waits = "until [ -e go ]; do :; done; : > late";
-    assert_eq!(world.realm(&["exec", "--timeout", "2", "--", "sh", "-c", waits]).code, 124);
+    let timed_out = world.realm(&["exec", "--timeout", "2", "--", "sh", "-c", waits]);
+    assert_eq!(timed_out.code, 124, "{timed_out:?}");
     world.inside(": > go; sleep 1; ! [ -e late ]").ok();
     world.inside(waits).ok();
     assert!(world.has("late"));
