@@ -10,6 +10,7 @@ use crate::contract::error::Context;
 use crate::contract::state::State;
 use crate::contract::text::{hex, timestamp};
 use crate::contract::{Code, Error, Result, to_json};
+use crate::sandbox::patience::over_budget;
 use crate::sandbox::toolchains;
 use crate::session::machine::{Effect, Event};
 use crate::session::record::Record;
@@ -187,9 +188,8 @@ impl Dispatcher {
         let Some(session) = self.sessions.get(&id) else { return };
         let is_tending = session.live.as_ref().is_some_and(|live| live.watch.due.is_some_and(|at| at <= now));
         if session.start.as_ref().is_some_and(|(at, _)| *at <= now) {
-            let error = Code::StartupBudgetExceeded
-                .with(format_args!("{} ms", session.order.settings.policy.startup_budget_ms));
-            return self.apply(id, Event::Failed(error.fix("raise `startupBudgetMs` in policy.json")));
+            let error = over_budget(format_args!("{} ms", session.order.settings.policy.startup_budget_ms));
+            return self.apply(id, Event::Failed(error));
         } else if is_tending {
             self.tend(id);
         }

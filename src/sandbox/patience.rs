@@ -1,7 +1,7 @@
 //! How long a start may take, and who hears how it is going.
 
 use crate::contract::error::Context;
-use crate::contract::{Code, Result};
+use crate::contract::{Code, Error, Result};
 use crate::sys::subprocess::TICK;
 use crate::sys::wait;
 use rustix::event::{PollFd, PollFlags};
@@ -16,6 +16,10 @@ pub struct Patience<'a> {
     pub report: &'a dyn Fn(Arguments<'_>) -> bool,
 }
 
+pub fn over_budget(detail: Arguments<'_>) -> Error {
+    Code::StartupBudgetExceeded.with(detail).fix("raise `startupBudgetMs` in policy.json")
+}
+
 impl Patience<'_> {
     /// For work that nobody watches.
     pub fn until(deadline: Instant) -> Self {
@@ -24,8 +28,7 @@ impl Patience<'_> {
 
     pub fn check(&self, doing: Arguments<'_>) -> Result<()> {
         if Instant::now() > self.deadline {
-            let error = Code::StartupBudgetExceeded.with(format_args!("while {doing}"));
-            Err(error.fix("raise `startupBudgetMs` in policy.json"))
+            Err(over_budget(format_args!("while {doing}")))
         } else if (self.report)(doing) {
             Ok(())
         } else {
