@@ -1,26 +1,22 @@
 //! The seccomp filter, as a table with a reason for each entry. Whatever is not here is allowed.
 
 use crate::contract::runner::ProcessLimits;
+use crate::sys::seccomp::{self, jump, step};
 use libc::*;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
-};
-use std::collections::BTreeMap;
 
 /// Which uses of a call are refused. Each looks at the low 32 bits of one argument, as the kernel does.
 #[derive(Clone, Copy)]
 enum When {
     Always,
-    OneOf(u8, &'static [u64]),
-    NoneOf(u8, &'static [u64]),
-    AnyBit(u8, &'static [c_int]),
+    OneOf(u32, &'static [c_int]),
+    NoneOf(u32, &'static [c_int]),
+    AnyBit(u32, c_int),
 }
 
-const NAMESPACES: &[c_int] =
-    &[CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
+const NAMESPACES: c_int =
+    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
 /// The runner's two threads.
-const RUNNER: &[u64] = &[1, 2];
+const RUNNER: &[c_int] = &[1, 2];
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
 /// These fail with EPERM.
@@ -43,7 +39,7 @@ const REFUSED: &[(&[c_long], When)] = &[
     // Typing into a terminal: TIOCSTI and TIOCLINUX.
     (&[SYS_ioctl], When::OneOf(1, &[0x5412, 0x541c])),
     // Other families, such as vsock, are not confined by a network namespace.
-    (&[SYS_socket], When::NoneOf(0, &[AF_UNIX as u64, AF_INET as u64, AF_INET6 as u64, AF_NETLINK as u64])),
+    (&[SYS_socket], When::NoneOf(0, &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK])),
     // The runner can be neither signalled nor starved.
     (&[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo], When::OneOf(0, RUNNER)),
     (&[SYS_pidfd_open, SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler], When::OneOf(0, RUNNER)),
@@ -61,10 +57,18 @@ const ABSENT: &[(&[c_long], When)] = &[
 /// Refused when the `cpus` limit rests on processor affinity.
 const AFFINITY: &[(&[c_long], When)] = &[(&[SYS_sched_setaffinity], When::Always)];
 
-pub fn apply(limits: ProcessLimits) -> Result<(), seccompiler::Error> {
-    let affinity = if limits.cpus.is_some() { AFFINITY } else { &[] };
-    seccompiler::apply_filter(&compile(REFUSED.iter().chain(affinity), EPERM)?)?;
-    seccompiler::apply_filter(&[refuse_x32(), compile(ABSENT.iter(), ENOSYS)?].concat())
+/// The kernel's `AUDIT_ARCH_` tag: an ELF machine number, marked as 64-bit and little-endian.
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_0000 | 62;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_0000 | 183;
+#[cfg(target_arch = "riscv64")]
+const ARCHITECTURE: u32 = 0xc000_0000 | 243;
+/// x32 calls carry the 64-bit architecture's tag but other numbers, so they would slip past the table.
+const X32_BIT: u32 = 0x4000_0000;
+
+pub fn apply(limits: ProcessLimits) -> std::io::Result<()> {
+    seccomp::load(&compile(limits))
 }
 
 /// Tries one refused call that would otherwise succeed.
@@ -72,38 +76,98 @@ pub fn is_refusing() -> bool {
     rustix::process::test_kill_process(rustix::process::Pid::INIT) == Err(rustix::io::Errno::PERM)
 }
 
-/// x32 calls carry the 64-bit architecture's tag but other numbers, so they would slip past the table.
-fn refuse_x32() -> BpfProgram {
-    const X32_BIT: u32 = 0x4000_0000;
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    vec![
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JGE | BPF_K, 1, X32_BIT),
-        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
-    ]
+fn rows(limits: ProcessLimits) -> impl Iterator<Item = (&'static [c_long], When, c_int)> {
+    let affinity = if limits.cpus.is_some() { AFFINITY } else { &[] };
+    [(REFUSED, EPERM), (affinity, EPERM), (ABSENT, ENOSYS)]
+        .into_iter()
+        .flat_map(|(table, errno)| table.iter().map(move |&(calls, when)| (calls, when, errno)))
 }
 
-fn compile<'a>(
-    table: impl Iterator<Item = &'a (&'a [c_long], When)>,
-    errno: c_int,
-) -> Result<BpfProgram, seccompiler::BackendError> {
-    let test = |index, op, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value);
-    let alone = |index, op, value| SeccompRule::new(vec![test(index, op, value)?]);
-    let mut calls = BTreeMap::new();
-    for &(numbers, when) in table {
-        let rules: Vec<SeccompRule> = match when {
-            When::Always => Ok(Vec::new()),
-            When::OneOf(index, values) => values.iter().map(|&value| alone(index, SeccompCmpOp::Eq, value)).collect(),
+/// On loading a filter the kernel runs it once for every call that exists, so each call here costs one instruction.
+fn compile(limits: ProcessLimits) -> Vec<sock_filter> {
+    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset);
+    // The fields of `seccomp_data`.
+    let (number, architecture, argument) = (load(0), load(4), |index| load(16 + 8 * index));
+    let answer = |action| step(BPF_RET | BPF_K, action);
+    let refuse = |errno| answer(SECCOMP_RET_ERRNO | errno as u32);
+    let mut program = vec![architecture, jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(SECCOMP_RET_KILL_PROCESS)];
+    program.extend([number, jump(BPF_JGE, X32_BIT, 0, 1), refuse(ENOSYS)]);
+    for (calls, when, errno) in rows(limits) {
+        let skip_one = step(BPF_JMP | BPF_JA, 1);
+        let block = match when {
+            When::Always => vec![refuse(errno)],
             When::AnyBit(index, bits) => {
-                bits.iter().map(|&bit| alone(index, SeccompCmpOp::MaskedEq(bit as u64), bit as u64)).collect()
+                vec![argument(index), jump(BPF_JSET, bits as u32, 0, 1), refuse(errno), number]
+            }
+            When::OneOf(index, values) => {
+                [vec![argument(index)], if_any(values, &[refuse(errno)]), vec![number]].concat()
             }
             When::NoneOf(index, values) => {
-                let all = values.iter().map(|&value| test(index, SeccompCmpOp::Ne, value)).collect::<Result<_, _>>();
-                SeccompRule::new(all?).map(|rule| vec![rule])
+                [vec![argument(index)], if_any(values, &[skip_one]), vec![refuse(errno), number]].concat()
             }
-        }?;
-        calls.extend(numbers.iter().map(|&number| (number, rules.clone())));
+        };
+        program.extend(if_any(calls, &block));
     }
-    let refusal = SeccompAction::Errno(errno as u32);
-    SeccompFilter::new(calls, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
+    program.push(answer(SECCOMP_RET_ALLOW));
+    program
+}
+
+/// Enters `block` if the value loaded is one of `values`, and otherwise goes on after it.
+fn if_any(values: &[impl Copy + Into<i64>], block: &[sock_filter]) -> Vec<sock_filter> {
+    let test = |(&value, left): (_, usize)| {
+        jump(BPF_JEQ, Into::<i64>::into(value) as u32, left as u8, if left == 0 { block.len() as u8 } else { 0 })
+    };
+    values.iter().zip((0..values.len()).rev()).map(test).chain(block.iter().copied()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the kernel would answer. Most of these calls are not safe to make for real.
+    fn verdict(program: &[sock_filter], architecture: u32, call: u32, [first, second]: [u32; 2]) -> u32 {
+        let data = [call, architecture, 0, 0, first, u32::MAX, second, u32::MAX];
+        let (mut value, mut next) = (0, 0);
+        loop {
+            let sock_filter { code, jt, jf, k } = program[next];
+            let branch = |holds| usize::from(if holds { jt } else { jf });
+            next += 1;
+            match u32::from(code) {
+                BPF_RET => return k,
+                code if code == BPF_LD | BPF_ABS => value = data[k as usize / 4],
+                code if code == BPF_JMP | BPF_JA => next += k as usize,
+                code if code == BPF_JMP | BPF_JEQ => next += branch(value == k),
+                code if code == BPF_JMP | BPF_JGE => next += branch(value >= k),
+                code if code == BPF_JMP | BPF_JSET => next += branch(value & k != 0),
+                code => panic!("instruction {code}"),
+            }
+        }
+    }
+
+    #[test]
+    fn every_call_gets_the_answer_that_the_tables_give() {
+        let bits = (0..32).map(|bit| 1 << bit);
+        let values: Vec<c_int> = bits.chain([0, 3, AF_INET6, AF_VSOCK, 0x5412, 0x5413, 0x541c, -1]).collect();
+        for cpus in [None, Some(1)] {
+            let limits = ProcessLimits { cpus, data_bytes: None, processes: None };
+            let program = compile(limits);
+            for (call, arguments) in (0..600)
+                .flat_map(|call| values.iter().map(move |&value| (call, value)))
+                .flat_map(|(call, value)| [(call, [value, 0]), (call, [0, value])])
+            {
+                let applies = |when| match when {
+                    When::Always => true,
+                    When::OneOf(index, values) => values.contains(&arguments[index as usize]),
+                    When::NoneOf(index, values) => !values.contains(&arguments[index as usize]),
+                    When::AnyBit(index, bits) => arguments[index as usize] & bits != 0,
+                };
+                let row = rows(limits).find(|&(calls, when, _)| calls.contains(&call) && applies(when));
+                let expected = row.map_or(SECCOMP_RET_ALLOW, |(.., errno)| SECCOMP_RET_ERRNO | errno as u32);
+                let found = verdict(&program, ARCHITECTURE, call as u32, arguments.map(|value| value as u32));
+                assert_eq!(found, expected, "call {call} with {arguments:?}");
+            }
+            assert_eq!(verdict(&program, ARCHITECTURE, X32_BIT, [0, 0]), SECCOMP_RET_ERRNO | ENOSYS as u32);
+            assert_eq!(verdict(&program, 0x4000_0003, 0, [0, 0]), SECCOMP_RET_KILL_PROCESS);
+        }
+    }
 }

@@ -1,15 +1,35 @@
-//! Seccomp user notification: pausing a system call so that another thread can answer it.
+//! Loading seccomp filters, and pausing a system call so that another thread can answer it.
 
 use super::check;
+use libc::sock_filter;
 use rustix::io::Errno;
 use rustix::process::Pid;
-use seccompiler::sock_filter;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 const RECEIVE: u32 = 0xc050_2100;
 const SEND: u32 = 0xc018_2101;
 const SET_FLAGS: u32 = 0x4008_2104;
+
+pub fn step(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+/// Compares the value loaded with `k`, and skips `jt` instructions if `test` holds and `jf` if not.
+pub fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { jt, jf, ..step(libc::BPF_JMP | test | libc::BPF_K, k) }
+}
+
+/// Filters the calls of this thread and of all that it starts. It needs `no_new_privs`.
+pub fn load(filter: &[sock_filter]) -> io::Result<()> {
+    load_with(filter, 0).map(drop)
+}
+
+fn load_with(filter: &[sock_filter], flags: libc::c_ulong) -> io::Result<libc::c_long> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: `program` and the instructions that it points to outlive the call, which only reads them.
+    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
 
 pub struct Listener(OwnedFd);
 
@@ -30,19 +50,13 @@ pub enum Answer {
 impl Listener {
     /// Pauses system call `number` in this thread and in every process that it starts.
     pub fn install(number: i64) -> io::Result<Self> {
-        let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-        let mut filter = [
-            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, number as u32),
-            step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_USER_NOTIF),
-            step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        let filter = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0),
+            jump(libc::BPF_JEQ, number as u32, 0, 1),
+            step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_USER_NOTIF),
+            step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW),
         ];
-        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr().cast() };
-        let install = |flags: libc::c_ulong| {
-            let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-            // SAFETY: `program` and the instructions that it points to outlive the call.
-            check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
-        };
+        let install = |flags| load_with(&filter, flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
         // Since Linux 5.19 a call that is being answered can be kept from restarting on a signal.
         let fd = install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))? as i32;
         // SAFETY: the kernel returned a new descriptor. The request takes a number, and asks for the answering thread

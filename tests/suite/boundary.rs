@@ -75,6 +75,46 @@ fn privileges_cannot_be_regained() {
 }
 
 #[test]
+fn the_filter_refuses_risky_calls_and_lets_their_neighbours_through() {
+    use libc::*;
+    if lacks(&["python3"]) {
+        return;
+    }
+    // Each has an argument that the kernel rejects, so none does anything where it is let through.
+    let calls: [(&[c_long], Option<c_int>); 14] = [
+        (&[SYS_unshare, c_long::from(CLONE_NEWNET) | 1], Some(EPERM)),
+        (&[SYS_unshare, 1], None),
+        (&[SYS_setns, -1], Some(EPERM)),
+        (&[SYS_mount], Some(EPERM)),
+        (&[SYS_clone3], Some(ENOSYS)),
+        (&[SYS_ioctl, -1, 0x5412], Some(EPERM)),
+        (&[SYS_ioctl, -1, 0x1_0000_541c], Some(EPERM)),
+        (&[SYS_ioctl, -1, 0x5413], None),
+        (&[SYS_socket, AF_VSOCK.into(), -1], Some(EPERM)),
+        (&[SYS_socket, AF_INET.into(), -1], None),
+        (&[SYS_tgkill, 1], Some(EPERM)),
+        (&[SYS_tgkill, 3], None),
+        (&[SYS_setpriority, 99, 2], Some(EPERM)),
+        (&[SYS_setpriority, 99, 3], None),
+    ];
+    let world = World::new();
+    world.write(
+        "call.py",
+        &format!(
+            "import ctypes\nlibc = ctypes.CDLL(None, use_errno=True)\nfor call in {:?}:\n \
+             libc.syscall(*map(ctypes.c_long, call + [0] * 5)); print(ctypes.get_errno())",
+            calls.map(|(call, _)| call)
+        ),
+    );
+    let errors = |output: String| output.lines().map(|line| line.parse().unwrap()).collect::<Vec<c_int>>();
+    let (outside, inside) = (errors(world.host("python3 call.py").ok()), errors(world.inside("python3 call.py").ok()));
+    for (index, (call, refusal)) in calls.into_iter().enumerate() {
+        assert_ne!(Some(outside[index]), refusal, "{call:?}");
+        assert_eq!(inside[index], refusal.unwrap_or(outside[index]), "{call:?}");
+    }
+}
+
+#[test]
 fn a_hosts_socket_in_the_workspace_cannot_be_connected_to() {
     if lacks(&["python3"]) {
         return;
