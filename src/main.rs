@@ -18,7 +18,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     match arguments.get(1).and_then(|word| word.to_str()) {
         Some("runner") => return Ok(realm::runner::run(&arguments[2..], &env).into()),
-        Some("keeper") => realm::sandbox::keeper::run()?,
+        Some("keeper") => realm::sandbox::keeper::run(None)?,
         _ => return Ok(realm::surface::cli::run(arguments, env).into()),
     }
     Ok(ExitCode::SUCCESS)

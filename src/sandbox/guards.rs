@@ -96,7 +96,8 @@ impl Placer<'_> {
         let pins = match self.pins.take() {
             Some(pins) => pins,
             None => {
-                let pins = mounts::writable(mounts::make_point(self.root, &place, true)?)?;
+                let stage = mounts::writable(self.root.open_at(unrooted(STAGE.as_ref()), OFlags::PATH)?)?;
+                let pins = stage.make_dirs("pins".as_ref())?;
                 rustix::fs::chmodat(&pins, ".", Mode::empty(), rustix::fs::AtFlags::empty())?;
                 pins
             }

@@ -2,26 +2,26 @@
 //! request, and cleans up when either the sandbox or whoever asked for it has gone.
 
 use super::container::{Container, Engine, Findings};
+use super::inside::{Amendment, Inside};
 use super::patience::Patience;
 use super::placeholder::Held;
-use super::plan::{Maker, Mount, Plan, Wall};
-use super::{bwrap, guards, mounts, native};
+use super::plan::{Maker, Plan, Wall};
+use super::{bwrap, native};
 use crate::audit::log;
 use crate::contract::error::Context;
-use crate::contract::guard::Guard;
 use crate::contract::limits::INTERNAL_STEP;
 use crate::contract::runner::{Hello, MAX_RUNNER_FRAME};
 use crate::contract::{Code, Result};
 use crate::sys::channel::Channel;
-use crate::sys::dir::Dir;
 use crate::sys::{self, best_effort, wait};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, Signal};
-use rustix::thread::{UnshareFlags, move_into_link_name_space};
+use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -36,12 +36,13 @@ pub enum Builder {
     Container(Box<Engine>),
 }
 
-/// The first frame. Both ends of the runner's channel come with it, the runner's first.
-/// The answer is `Result<Built, Error>`, with the runner's network channel.
+/// The first frame, or `null` for a keeper that is a copy of its owner and so has it already. Both ends of the runner's
+/// channel come with it, the runner's first. The answer is `Result<Built, Error>`, with the runner's network channel.
+/// Every later frame is an `Amendment`, and its answer is `Result<(), Error>`.
 #[derive(Serialize, Deserialize)]
-pub struct Build {
+pub struct Build<'a> {
     pub builder: Builder,
-    pub plan: Plan,
+    pub plan: Cow<'a, Plan>,
     /// What is left of the start-up budget.
     pub budget: Duration,
 }
@@ -52,31 +53,26 @@ pub struct Built {
     pub findings: Findings,
 }
 
-/// Every later frame. The answer is `Result<(), Error>`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Amendment {
-    pub mounts: Vec<Mount>,
-    pub guards: Vec<Guard>,
-}
-
-/// Starts a keeper that listens on `channel`. A process with threads cannot be copied, so it executes `program`.
-pub fn start(channel: OwnedFd, program: &Path) -> io::Result<Pid> {
+/// Starts a keeper that listens on `channel`, and returns the first frame for it. A process with threads cannot be
+/// copied, so it executes `program`.
+pub fn start<'a>(channel: OwnedFd, program: &Path, order: Build<'a>) -> io::Result<(Pid, Option<Build<'a>>)> {
     if sys::process::has_threads()? {
         let mut command = Command::new(program);
         command.arg0("realm").arg("keeper").env_clear().stdin(channel).stdout(Stdio::null());
-        return command.spawn().map(|child| Pid::from_child(&child));
+        return command.spawn().map(|child| (Pid::from_child(&child), Some(order)));
     }
-    sys::process::fork(UnshareFlags::empty(), || {
+    let copy = sys::process::fork(UnshareFlags::empty(), || {
         let settled = File::create("/dev/null").and_then(|null| {
             rustix::stdio::dup2_stdout(null)?;
             Ok(rustix::stdio::dup2_stdin(channel)?)
         });
-        settled.doing("take the channel").and_then(|()| run()).inspect_err(log::error).is_err().into()
-    })
+        settled.doing("take the channel").and_then(|()| run(Some(&order))).inspect_err(log::error).is_err().into()
+    });
+    copy.map(|pid| (pid, None))
 }
 
 /// The keeper itself. Its channel is standard input.
-pub fn run() -> Result<()> {
+pub fn run(inherited: Option<&Build<'_>>) -> Result<()> {
     sys::process::close_inherited();
     let mut owner = Channel::new(sys::process::take_stdin().doing("take the channel")?);
     rustix::process::chdir("/").doing("leave the caller's folder")?;
@@ -86,7 +82,8 @@ pub fn run() -> Result<()> {
     best_effort(rustix::process::setsid(), "it fails only for a process that already leads a group");
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let deadline = || Instant::now() + INTERNAL_STEP;
-    let (order, fds) = owner.receive_by::<Build>(Some(deadline())).doing("read the plan")?;
+    let (sent, fds) = owner.receive_by::<Option<Build<'_>>>(Some(deadline())).doing("read the plan")?;
+    let order = sent.as_ref().or(inherited).ok_or_else(|| FAILED.with("the plan is missing"))?;
     let cgroup = order.plan.cgroup.as_ref().and_then(|cgroup| cgroup.path.clone());
     let mut kept = Kept { child: None, runner: None, container: None, cgroup, placeholders: Held::default() };
     // The owner says nothing while it waits, unless by hanging up.
@@ -98,7 +95,10 @@ pub fn run() -> Result<()> {
     };
     let built = Built { runner: inside.pid.as_raw_pid(), findings };
     owner.send_by(&Result::Ok(built), network, deadline()).doing("report the sandbox")?;
-    sys::release_free_memory();
+    if let Some(order) = sent {
+        drop(order);
+        sys::release_free_memory();
+    }
     while let Some(runner) = &kept.runner {
         let mut fds = [PollFd::new(&owner, PollFlags::IN), PollFd::new(runner, PollFlags::IN)];
         wait::any(&mut fds, None).doing("wait")?;
@@ -138,7 +138,7 @@ impl Drop for Kept {
 }
 
 fn build(
-    Build { builder, plan, .. }: Build,
+    Build { builder, plan, .. }: &Build<'_>,
     fds: Vec<OwnedFd>,
     kept: &mut Kept,
     patience: Patience<'_>,
@@ -157,19 +157,19 @@ fn build(
         mounts: plan.mounts.iter().filter(|mount| !mount.early).cloned().collect(),
         guards: plan.guards.clone(),
     };
-    match &builder {
+    match builder {
         Builder::Native => {
-            let started = native::start(&plan, theirs)?;
+            let started = native::start(plan, theirs)?;
             kept.child = Some(started.pid);
             reserve()?;
-            started.supply()?;
+            started.finish(&plan.guards)?;
         }
-        Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, &plan, theirs)?),
+        Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, plan, theirs)?),
         Builder::Container(engine) => {
             let furnish = |pid| Inside::open(pid)?.amend(&rest(), None);
             kept.container
                 .insert(Container::reserve(*engine.clone(), patience)?)
-                .start(&plan, theirs, &furnish, patience)?
+                .start(plan, theirs, &furnish, patience)?
         }
     }
     let mut channel = Channel::new(ours).accepting_at_most(MAX_RUNNER_FRAME);
@@ -196,58 +196,4 @@ fn build(
         inside.amend(&rest(), network.transpose().or_code(FAILED, "open the network namespace")?)?;
     }
     Ok((inside, findings.unwrap_or_default(), network))
-}
-
-/// The way into a running sandbox. Its owner has every capability over it from outside, though nothing inside has any.
-struct Inside {
-    pid: Pid,
-    user: OwnedFd,
-    mounts: File,
-}
-
-impl Inside {
-    fn open(pid: Pid) -> Result<Self> {
-        let open = || {
-            let mounts = File::open(format!("/proc/{pid}/ns/mnt"))?;
-            if std::fs::read_link(format!("/proc/{pid}/ns/mnt"))? == std::fs::read_link("/proc/self/ns/mnt")? {
-                return Err(io::Error::other("its mounts are the host's"));
-            }
-            Ok(Self { pid, user: sys::process::owning_user_namespace(&mounts)?, mounts })
-        };
-        open().or_code(FAILED, "open the sandbox's namespaces")
-    }
-
-    /// Works in a child, since there is no way back out of a user namespace. The child never joins the PID namespace,
-    /// so no command can see it. A `network` namespace that is given is set up too.
-    fn amend(&self, amendment: &Amendment, network: Option<File>) -> Result<()> {
-        let (mut report, theirs) = Channel::pair().doing("make a channel")?;
-        let work = || {
-            let enter = |namespace: &dyn AsFd| {
-                move_into_link_name_space(namespace.as_fd(), None).or_code(FAILED, "enter the sandbox")
-            };
-            enter(&self.user)?;
-            if let Some(network) = &network {
-                enter(network)?;
-                native::set_up_network().or_code(FAILED, "set up the loopback interface")?;
-            }
-            if !amendment.mounts.is_empty() {
-                // A source can be bound only from a mount table that this user namespace owns.
-                sys::process::unshare_mounts().or_code(FAILED, "copy the host's mounts")?;
-            }
-            let prepared = mounts::prepare(&amendment.mounts)?;
-            enter(&self.mounts)?;
-            let root = Dir::open("/".as_ref()).or_code(FAILED, "open the sandbox's root")?;
-            mounts::attach(&root, prepared)?;
-            guards::place(&root, &amendment.guards)
-        };
-        let child =
-            sys::process::fork(UnshareFlags::empty(), || Channel::new(theirs).send(&work(), vec![]).is_err().into());
-        let child = child.or_code(FAILED, "start a helper")?;
-        let outcome = report.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
-        if outcome.is_err() {
-            best_effort(rustix::process::kill_process(child, Signal::KILL), "it may have ended already");
-        }
-        sys::process::wait_for(child).or_code(FAILED, "wait for a helper")?;
-        outcome.or_code(FAILED, "change the sandbox's mounts")?.0
-    }
 }

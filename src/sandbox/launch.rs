@@ -3,7 +3,8 @@
 use super::container::{Engine, Findings};
 use super::environment::ImageEnv;
 use super::facts::Inquiry;
-use super::keeper::{self, Amendment, Build, Builder, Built};
+use super::inside::Amendment;
+use super::keeper::{self, Build, Builder, Built};
 use super::patience::Patience;
 use super::plan::{CANARY, Maker, Plan};
 use super::{host, verify};
@@ -19,6 +20,7 @@ use crate::sys::channel::Channel;
 use crate::sys::{self, best_effort, wait};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal};
+use std::borrow::Cow;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Instant;
@@ -111,13 +113,13 @@ impl Unverified {
             Builder::Container(engine) => Engine::backend(engine),
         };
         let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
-        let mut keeper =
-            Keeper { channel, process: keeper::start(theirs, executable).or_code(FAILED, "start the keeper")? };
+        let budget = patience.deadline.saturating_duration_since(Instant::now());
+        let order = Build { builder, plan: Cow::Borrowed(plan), budget };
+        let (process, order) = keeper::start(theirs, executable, order).or_code(FAILED, "start the keeper")?;
+        let mut keeper = Keeper { channel, process };
 
         let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
         let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
-        let order =
-            Build { builder, plan: plan.clone(), budget: patience.deadline.saturating_duration_since(Instant::now()) };
         keeper.channel.send_by(&order, vec![theirs, ours], deadline()).or_code(FAILED, "send the plan")?;
         patience.wait_for(&[keeper.channel.as_fd()], "starting the sandbox")?;
         let (built, mut network) =

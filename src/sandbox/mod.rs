@@ -9,6 +9,7 @@ pub mod facts;
 mod git_identity;
 mod guards;
 pub mod host;
+pub mod inside;
 pub mod keeper;
 pub mod launch;
 mod mounts;

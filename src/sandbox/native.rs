@@ -1,12 +1,13 @@
 //! The native backend: the things done to a new sandbox, in order, before the runner replaces this process.
 
 use super::plan::{HOSTNAME, Kind, Plan, RUNNER, Wall};
-use super::{guards, mounts};
+use super::{guards, inside, mounts};
 use crate::contract::error::Context;
+use crate::contract::guard::Guard;
 use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::{Hello, RESOLVER};
+use crate::contract::runner::Hello;
 use crate::contract::{Code, Result};
-use crate::sys::channel::Channel;
+use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::dir::Dir;
 use crate::sys::mount::{self, READ_ONLY, Reach};
 use crate::sys::{self, best_effort};
@@ -15,12 +16,11 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use rustix::process::{Gid, Pid, Signal, Uid};
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 use std::convert::Infallible;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Instant;
-use std::{fs, io};
 
 const REFUSED: Code = Code::NamespacesUnavailable;
 const FAILED: Code = Code::SandboxStartFailed;
@@ -28,7 +28,7 @@ const FAILED: Code = Code::SandboxStartFailed;
 /// The sandbox's first process, while it makes its mounts.
 pub struct Started {
     pub pid: Pid,
-    /// It waits here for the placeholders, and then for its network namespace.
+    /// It is given its network namespace here, and hands over its mount namespace once that is ready for guards.
     supplies: Channel,
 }
 
@@ -53,31 +53,32 @@ pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
 }
 
 impl Started {
-    /// Call it once the placeholders are there. The network namespace takes as long to make as the mounts do, so a
-    /// helper makes it meanwhile.
-    pub fn supply(mut self) -> Result<()> {
-        best_effort(self.supplies.send(&Result::Ok(()), vec![]), "a child that has failed says why on its channel");
-        let make = || {
+    /// Does from outside what need not hold up the first process: it makes the network namespace while that makes the
+    /// mounts, and places `guards` while that starts the runner. Call it once the placeholders are there.
+    ///
+    /// When the first process has failed, this succeeds, since that process says why on its own channel.
+    pub fn finish(mut self, guards: &[Guard]) -> Result<()> {
+        let make_network = || {
             let user = File::open(format!("/proc/{}/ns/user", self.pid)).or_code(REFUSED, "find the user namespace")?;
             move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace")?;
             sys::process::unshare_network().or_code(REFUSED, "create a network namespace")?;
-            set_up_network().or_code(FAILED, "set up the loopback interface")?;
+            inside::set_up_network()?;
             File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
         };
-        let helper = sys::process::fork(UnshareFlags::empty(), || {
-            let made = make();
+        inside::in_helper(|| {
+            let made = make_network();
             let outcome = made.as_ref().map(drop).map_err(Clone::clone);
-            self.supplies.send(&outcome, made.into_iter().map(Into::into).collect()).is_err().into()
-        });
-        helper.and_then(sys::process::wait_for).map(drop).or_code(FAILED, "run a helper")
+            let sent = self.supplies.send(&outcome, made.into_iter().map(Into::into).collect());
+            let mounts = match sent.and_then(|()| self.supplies.receive_by::<()>(None)) {
+                Err(ChannelError::Closed) => return Ok(()),
+                other => other.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?,
+            };
+            outcome.map_or(Ok(()), |()| guards::place(&inside::enter_mounts(mounts)?, guards))
+        })
     }
 }
 
 fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Channel) -> Result<Infallible> {
-    let mut supplied = || {
-        let answer = supplies.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
-        answer.or_code(FAILED, "hear from the keeper").and_then(|(outcome, fds)| outcome.map(|()| fds))
-    };
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_code(FAILED, "tie to the keeper")?;
 
     // The user keeps their own ids, so files belong to them on both sides. AppArmor's restriction shows here.
@@ -97,17 +98,11 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
     let root = Dir::from(prepared.remove(0).source.ok_or(FAILED)?);
     Dir::open("/".as_ref()).and_then(|old| mount::attach(&root, old)).or_code(FAILED, "attach the root")?;
     mounts::attach(&root, prepared)?;
-    supplied()?;
-    guards::place(&root, &plan.guards)?;
     if matches!(plan.mounts[0].kind, Kind::Memory { .. }) {
         mount::restrict(&root, READ_ONLY, Reach::Top).or_code(FAILED, "make the root read-only")?;
     }
 
-    // Entering a namespace takes the capabilities that are dropped below.
-    let network = supplied()?.pop().ok_or(FAILED)?;
-    if plan.walls.contains(&Wall::Network) {
-        move_into_link_name_space(network.as_fd(), None).or_code(FAILED, "enter the network namespace")?;
-    }
+    let own_mounts = File::open("/proc/self/ns/mnt").or_code(FAILED, "open the mount namespace")?;
 
     // Pivoting onto the same folder stacks the old root on the new one, from where it can be detached.
     rustix::process::fchdir(&root)
@@ -116,6 +111,17 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
         .and_then(|()| rustix::process::chdir("/"))
         .or_code(FAILED, "leave the host's root")?;
 
+    // The guards go on from here, while the runner starts. It is given no command until they have been read back.
+    supplies.send(&(), vec![own_mounts.into()]).or_code(FAILED, "ask for the guards")?;
+
+    // Entering a namespace takes the capabilities that are dropped below.
+    let answer = supplies.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
+    let (made, mut network) = answer.or_code(FAILED, "hear from the keeper")?;
+    let network = made.and_then(|()| Ok(network.pop().ok_or(FAILED)?))?;
+    if plan.walls.contains(&Wall::Network) {
+        move_into_link_name_space(network.as_fd(), None).or_code(FAILED, "enter the network namespace")?;
+    }
+
     if plan.walls.contains(&Wall::NoCapabilities) {
         sys::process::drop_capabilities().or_code(FAILED, "drop capabilities")?;
     }
@@ -123,12 +129,4 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
     // Executing leaves behind this process's memory, and with it the plan.
     rustix::stdio::dup2_stdin(channel).or_code(FAILED, "pass the channel")?;
     Err(Command::new(RUNNER).arg0("realm").arg("runner").env_clear().exec()).or_code(FAILED, "start the runner")
-}
-
-/// Call it inside the sandbox's network namespace, whose own settings these are.
-pub fn set_up_network() -> io::Result<()> {
-    // With 127.0.0.1 alone, glibc concludes that there is no IPv4 and refuses some lookups.
-    sys::net::raise_loopback(RESOLVER)?;
-    // The resolver needs port 53, and has no capability.
-    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
 }

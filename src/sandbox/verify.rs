@@ -61,11 +61,11 @@ impl Report {
     }
 }
 
-/// `probes` waits for the runner to restrict itself. Its mounts, which it cannot change, are read meanwhile.
+/// `probes` waits for the runner to restrict itself. Its namespaces and mounts, which it cannot change, are read meanwhile.
 pub fn verify(pid: Pid, plan: &Plan, probes: impl FnOnce() -> Result<Probes>) -> Result<Vec<Protection>> {
     let (mut report, mut mounts) = (Report::default(), Report::default());
     let folder = PathBuf::from(format!("/proc/{pid}"));
-    let read = filesystem(&folder, plan, &mut mounts);
+    let read = namespaces(&folder, &mut report).and_then(|()| filesystem(&folder, plan, &mut mounts));
     let probes = probes()?;
     read.and_then(|()| process(&folder, &probes, plan, &mut report))
         .and_then(|()| limits(&folder, pid, plan, &mut mounts))
@@ -82,11 +82,15 @@ fn field<'a>(text: &'a str, name: &str) -> &'a str {
     text.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
 }
 
-fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> io::Result<()> {
+fn namespaces(folder: &Path, report: &mut Report) -> io::Result<()> {
     for (file, name) in NAMESPACES {
         let identity = |process: &Path| process.join("ns").join(file).read_link();
         report.require(name, identity(folder)? != identity(Path::new("/proc/self"))?, "it is not the host's");
     }
+    Ok(())
+}
+
+fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> io::Result<()> {
     let status = fs::read_to_string(folder.join("status"))?;
     let is_empty = |set| u64::from_str_radix(field(&status, set), 16) == Ok(0);
     let powerless = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"].into_iter().all(is_empty);

@@ -21,7 +21,7 @@ use crate::sandbox::environment::{self, ImageEnv};
 use crate::sandbox::explain::{self, Failure};
 use crate::sandbox::facts::Inquiry;
 use crate::sandbox::host;
-use crate::sandbox::keeper::Amendment;
+use crate::sandbox::inside::Amendment;
 use crate::sandbox::launch::{Keeper, Unverified};
 use crate::sandbox::patience::Patience;
 use crate::sandbox::plan::Plan;
