@@ -6,11 +6,12 @@
 
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, unrooted};
+use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError};
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 const LEAF: u32 = crate::files::PLACEHOLDER_MODE;
@@ -21,7 +22,8 @@ pub fn is_placeholder(path: &Path) -> bool {
     rustix::fs::lstat(path).is_ok_and(|found| found.st_mode == libc::S_IFDIR | LEAF)
 }
 
-/// Locks on placeholders, by the folder that they are in. Dropping it removes those that no other sandbox holds.
+/// Locks on placeholders, by the folder that they are in. Dropping it removes those that no other sandbox holds,
+/// and should be the last thing that its process does.
 #[derive(Default)]
 pub struct Held(BTreeMap<PathBuf, (Dir, Vec<(PathBuf, OwnedFd)>)>);
 
@@ -49,6 +51,13 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        if !self.0.is_empty() {
+            let folders = self
+                .0
+                .values()
+                .flat_map(|(parent, locks)| locks.iter().map(|(_, lock)| lock.as_fd()).chain([parent.as_fd()]));
+            best_effort(free_after_exit(folders), "removing them then takes longer");
+        }
         for (place, (parent, locks)) in std::mem::take(&mut self.0).into_iter().rev() {
             for (name, lock) in locks {
                 best_effort(remove(&parent, &name, lock), "another sandbox holds it, or it is no longer Realm's");
@@ -56,6 +65,14 @@ impl Drop for Held {
             sweep(&place);
         }
     }
+}
+
+/// Freeing a removed folder's block can wait on the disk, and falls to whoever lets go of it last. A Landlock rule holds
+/// on to its folder, without keeping the filesystem busy, until the kernel drops the rule some time after this process
+/// has gone. The price is that this process can no longer make block devices, mount anything or gain privileges.
+fn free_after_exit<'a>(folders: impl Iterator<Item = BorrowedFd<'a>>) -> Result<(), RulesetError> {
+    let rules = folders.map(|folder| Ok::<_, RulesetError>(PathBeneath::new(folder, AccessFs::MakeBlock)));
+    Ruleset::default().handle_access(AccessFs::MakeBlock)?.create()?.add_rules(rules)?.restrict_self().map(drop)
 }
 
 fn make(parent: &Dir, name: &Path, mode: u32) -> io::Result<()> {
