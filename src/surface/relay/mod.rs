@@ -36,6 +36,10 @@ pub trait Remote {
     fn channel(&self) -> &Channel;
     fn signal(&mut self, signal: i32) -> Result<()>;
     fn next(&mut self) -> Result<Option<Happening<Self::End>>>;
+    /// A second channel, whose having something to say is also a reason to call `next`.
+    fn side_channel(&self) -> Option<&Channel> {
+        None
+    }
 }
 
 pub struct Relay {
@@ -116,6 +120,7 @@ impl Relay {
             let (input, again) = self.input.as_ref().map_or((None, None), Input::wait);
             let has_input = input.is_some();
             fds.extend(input);
+            fds.extend(remote.side_channel().map(|side| PollFd::new(side, PollFlags::IN)));
             wait::any(&mut fds, again).doing("wait")?;
             let mut ready = fds.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
             let mut is_ready = || ready.next() == Some(true);
@@ -124,6 +129,7 @@ impl Relay {
             if let Some(input) = self.input.as_mut().filter(|_| has_input && is_ready()) {
                 input.advance();
             }
+            let spoke = spoke || is_ready();
             if let Some(signal) = signalled.then(|| self.signals.take()).flatten() {
                 self.pass_on(signal, remote)?;
             }

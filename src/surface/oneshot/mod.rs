@@ -1,16 +1,16 @@
 //! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon and nothing stored.
 
+mod network;
+
 use super::cli::args::{Run, Wrap};
 use super::relay::{self, Happening, Relay, Remote};
 use super::{Invocation, own_path, print};
 use crate::contract::control::ToClient;
 use crate::contract::denial::{Denial, Rule};
 use crate::contract::error::Context;
-use crate::contract::limits::DENIALS_PER_CALL;
 use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
 use crate::contract::text::{OsText, shell_bytes};
 use crate::contract::{Code, Result};
-use crate::egress::Egress;
 use crate::egress::upstream::Upstream;
 use crate::policy::config::Config;
 use crate::policy::paths::PathRules;
@@ -25,15 +25,13 @@ use crate::sandbox::launch::{Sandbox, Unverified};
 use crate::sandbox::patience::Patience;
 use crate::sandbox::plan::{Plan, SCRATCH};
 use crate::sys::channel::Channel;
-use crate::sys::{self, best_effort, wait};
-use rustix::event::{PollFd, PollFlags};
+use network::Connected;
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fmt::Arguments;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 const COMMAND: u64 = 1;
@@ -138,14 +136,14 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
         || Upstream::from_env(here.env()),
         |parent| Upstream { https: parent.https.or(parent.http.clone()), http: parent.http, bypassed: parent.no_proxy },
     );
-    let refusals = serve_network(Egress::new(network, settings.hosts.clone(), upstream).doing("start the egress")?)?;
+    let mut runner = Connected::new(runner, network, settings.hosts.clone(), upstream);
     let ending = relay.run(&mut runner)?;
     drop(keeper);
 
     let argv: Vec<String> = arguments.argv.iter().map(|word| word.to_string_lossy().into()).collect();
     let complaint = ending.complaint(&argv[0]).unwrap_or_default();
     print::error_text(&complaint);
-    let mut denials = std::mem::take(&mut *refusals.lock().unwrap_or_else(PoisonError::into_inner));
+    let mut denials = runner.take_refusals();
     if ending.exit_code() != 0 {
         denials.extend(explain(
             &Failure { folder: &folder, argv: &argv, stderr: &(relay.error_tail() + &complaint) },
@@ -173,25 +171,6 @@ fn fix_in_settings(denial: &Denial) -> String {
         _ => return "no setting allows it".into(),
     };
     format!("to allow it, add it to {key} in the settings file")
-}
-
-/// Serves the sandbox's connections on a thread, until the process exits. Returns where its refusals gather.
-fn serve_network(mut egress: Egress) -> Result<Arc<Mutex<Vec<Denial>>>> {
-    let refusals = Arc::new(Mutex::new(Vec::new()));
-    let shared = refusals.clone();
-    let serve = move || {
-        best_effort(sys::process::raise_descriptor_limit(), "the present limit serves, up to a point");
-        while wait::any(&mut [PollFd::new(&egress, PollFlags::IN)], egress.deadline()).is_ok() {
-            // The lock is held through the turn, so that a refusal is here before its command can have ended.
-            let mut refusals = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            for denial in egress.turn().into_iter().filter_map(|decision| decision.refusal) {
-                if refusals.len() < DENIALS_PER_CALL && !refusals.contains(&denial) {
-                    refusals.push(denial);
-                }
-            }
-        }
-    };
-    std::thread::Builder::new().spawn(serve).doing("start a thread").map(|_| refusals)
 }
 
 pub fn wrap(here: &Invocation, arguments: Wrap) -> Result<()> {
