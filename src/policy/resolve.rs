@@ -44,8 +44,15 @@ fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option
     Some(())
 }
 
+/// `Path::starts_with`, but quick to refuse where the two first differ in the middle of a name, as most do.
+pub fn is_inside(path: &Path, folder: &Path) -> bool {
+    let mut bytes = path.as_os_str().as_encoded_bytes().iter().zip(folder.as_os_str().as_encoded_bytes());
+    let difference = bytes.find(|(ours, theirs)| ours != theirs);
+    difference.is_none_or(|(ours, theirs)| b"/.".contains(ours) || b"/.".contains(theirs)) && path.starts_with(folder)
+}
+
 pub fn is_inside_any(path: &Path, folders: &[PathBuf]) -> bool {
-    folders.iter().any(|folder| path.starts_with(folder))
+    folders.iter().any(|folder| is_inside(path, folder))
 }
 
 /// Removes `.` and `..` without looking at the disk.
@@ -58,4 +65,20 @@ pub fn tidy(path: &Path) -> PathBuf {
         }
         tidy
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_refusal_agrees_with_the_standard_library_on_every_short_path() {
+        let spell =
+            |length, n: usize| (0..length).map(|place| ["/", ".", "a", "b"][n >> (2 * place) & 3]).collect::<String>();
+        let paths: Vec<PathBuf> =
+            (0..5).flat_map(|length| (0..1 << (2 * length)).map(move |n| spell(length, n).into())).collect();
+        for (path, folder) in paths.iter().flat_map(|path| paths.iter().map(move |folder| (path, folder))) {
+            assert_eq!(is_inside(path, folder), path.starts_with(folder), "{path:?} in {folder:?}");
+        }
+    }
 }

@@ -6,6 +6,7 @@ use crate::contract::guard::{Action, Guard};
 use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction};
 use crate::contract::{Code, Result};
 use crate::policy::Limits;
+use crate::policy::resolve::is_inside;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -280,7 +281,7 @@ impl Plan {
 
     /// The mount that `path` lies on.
     pub fn enclosing(&self, path: &Path) -> &Mount {
-        let holds = |mount: &&Mount| path.starts_with(&mount.target) && !matches!(mount.kind, Kind::Link { .. });
+        let holds = |mount: &&Mount| is_inside(path, &mount.target) && !matches!(mount.kind, Kind::Link { .. });
         self.mounts.iter().rfind(holds).unwrap_or(&self.mounts[0])
     }
 

@@ -4,6 +4,7 @@ use super::check;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr::null;
 
@@ -37,11 +38,11 @@ struct Shared<'a> {
 }
 
 /// Starts programs. The calling process must have no signal handlers, since the child briefly shares its memory.
-pub struct Spawner(Vec<u128>);
+pub struct Spawner(Box<[MaybeUninit<u128>]>);
 
 impl Default for Spawner {
     fn default() -> Self {
-        Self(vec![0; STACK_SIZE / size_of::<u128>()])
+        Self(Box::new_uninit_slice(STACK_SIZE / size_of::<u128>()))
     }
 }
 
