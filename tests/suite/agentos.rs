@@ -62,18 +62,30 @@ fn a_signal_or_a_timeout_reaches_the_command_in_the_vm() {
     BufReader::new(client.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     signal(client.id().into(), Signal::TERM);
     assert_eq!(client.wait().unwrap().code(), Some(143));
-    // AgentOS refuses to start a program while it is still starting the last one's `sleep`.
-    eventually("the VM is free", || {
-        let ran = world.inside("true");
-        assert!(ran.code == 0 || ran.err.contains("ERR_AGENTOS_VM_EXECUTION_CONFLICT"), "{ran:?}");
-        ran.code == 0
-    });
     let waits = "until [ -e go ]; do :; done; : > late";
     let timed_out = world.realm(&["exec", "--timeout", "2", "--", "sh", "-c", waits]);
     assert_eq!(timed_out.code, 124, "{timed_out:?}");
     world.inside(": > go; sleep 1; ! [ -e late ]").ok();
     world.inside(waits).ok();
     assert!(world.has("late"));
+}
+
+#[test]
+fn commands_that_come_while_the_vm_starts_other_programs_each_run_once_with_their_input() {
+    let Some(world) = with_agentos().map(World::up) else { return };
+    world.call("exec", json!({"argv": ["sh", "-c", "ls; cat /dev/null; sort /dev/null; date"], "background": true}));
+    let names = ["a", "b", "c", "d", "e", "f"];
+    std::thread::scope(|scope| {
+        for name in names {
+            let world = &world;
+            scope.spawn(move || {
+                let append = "read -r line; echo $line >> $line";
+                let result = world.call("exec", json!({"argv": ["sh", "-c", append], "stdin": format!("{name}\n")}));
+                assert_eq!((&result["exitCode"], &result["stderr"]), (&json!(0), &json!("")), "{result}");
+            });
+        }
+    });
+    assert_eq!(names.map(|name| world.read(name)), names.map(|name| format!("{name}\n")));
 }
 
 #[test]

@@ -6,9 +6,11 @@ import { createRequire } from "node:module";
 import { createServer } from "node:net";
 import { constants } from "node:os";
 import { join } from "node:path";
+import { setTimeout as pause } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 
 /** @typedef {import("@rivet-dev/agentos-core").ExecutionSignal} Signal */
+/** @typedef {number | "unknown" | "busy"} Started A process that has started, or why it did not. */
 /** @typedef {{argv: string[], env: Record<string, string>, cwd: string}} Start */
 /** @typedef {{kind: "start", value: Start} | {kind: "input", value: string} | {kind: "signal", value: number}} Frame */
 
@@ -16,7 +18,12 @@ const HEADER = 5;
 const HEARTBEAT_MS = 1000;
 /** The VM cannot be paused, so a command whose reader is this far behind is ended. */
 const BACKLOG_BYTES = 64 << 20;
-const UNKNOWN_COMMAND = /^sidecar rejected request \d+: invalid_state: command not found/;
+/** AgentOS reports a failure to start as if the command had printed it. */
+const REFUSAL = /^sidecar rejected request \d+: invalid_state: (command not found|ERR_AGENTOS_VM_EXECUTION_CONFLICT)/;
+/** It refuses to start one program while it is starting another, so a start is tried again for this long. */
+const BUSY_MS = 30_000;
+/** Each refusal leaks some of the VM's descriptors, so the tries are few: the pause starts here and doubles. */
+const FIRST_PAUSE_MS = 500;
 
 const [socketPath, ...installations] = process.argv.slice(1);
 const workspace = process.cwd();
@@ -51,6 +58,57 @@ async function* framesOf(socket) {
 
 /**
  * @param {import("@rivet-dev/agentos-core").AgentOs} vm
+ * @param {Start} command
+ * @param {(kind: string, bytes: Uint8Array) => void} forward
+ * @returns {Promise<Started>}
+ */
+async function start(vm, { argv, cwd, env }, forward) {
+  /** @type {"unknown" | "busy" | undefined} */
+  let refusal;
+  let isStarting = true;
+  const { pid } = await vm.process.spawn(argv[0], argv.slice(1), {
+    cwd,
+    env,
+    onStdout: (bytes) => forward("out", bytes),
+    onStderr: (bytes) => {
+      const reason = isStarting && REFUSAL.exec(Buffer.from(bytes).toString())?.[1];
+      if (reason) refusal = reason === "command not found" ? "unknown" : "busy";
+      else forward("err", bytes);
+    },
+  });
+  // `spawn` does not wait for the start, but a write does.
+  await vm.process.writeStdin(pid, new Uint8Array());
+  isStarting = false;
+  return refusal ?? pid;
+}
+
+/** @type {Promise<unknown>} */
+let lastStart = Promise.resolve();
+
+/**
+ * Makes `attempt` after every earlier command has had its turn, and again while the VM is busy.
+ * @param {() => Promise<Started>} attempt
+ * @param {() => boolean} isWanted
+ * @returns {Promise<Started>}
+ */
+function inTurn(attempt, isWanted) {
+  const deadline = performance.now() + BUSY_MS;
+  const turn = lastStart.then(async () => {
+    for (let wait = FIRST_PAUSE_MS; isWanted(); wait *= 2) {
+      const started = await attempt();
+      const left = deadline - performance.now();
+      if (started !== "busy" || left <= 0) return started;
+      await pause(Math.min(wait, left));
+    }
+    return "busy";
+  });
+  // A failure is reported by the command that it befell.
+  lastStart = turn.catch(() => undefined);
+  return turn;
+}
+
+/**
+ * @param {import("@rivet-dev/agentos-core").AgentOs} vm
  * @param {import("node:net").Socket} socket
  */
 async function serve(vm, socket) {
@@ -73,9 +131,7 @@ async function serve(vm, socket) {
   };
   /** @type {(kind: string, bytes: Uint8Array) => void} */
   const forward = (kind, bytes) => {
-    if (UNKNOWN_COMMAND.test(Buffer.from(bytes.subarray(0, 100)).toString())) {
-      finish(127, "AgentOS has no such command; it runs only its own programs, JavaScript and WebAssembly");
-    } else if (socket.writableLength > BACKLOG_BYTES) {
+    if (socket.writableLength > BACKLOG_BYTES) {
       finish(125, `more than ${BACKLOG_BYTES} bytes of output were left unread`);
     } else {
       print(kind, bytes);
@@ -86,18 +142,19 @@ async function serve(vm, socket) {
   try {
     for await (const { kind, value } of framesOf(socket)) {
       if (kind === "start") {
-        const { pid } = await vm.process.spawn(value.argv[0], value.argv.slice(1), {
-          cwd: value.cwd,
-          env: value.env,
-          onStdout: (bytes) => forward("out", bytes),
-          onStderr: (bytes) => forward("err", bytes),
-        });
-        running = pid;
-        vm.process.wait(pid).then(({ exitCode }) => {
-          running = undefined;
-          finish(exitCode ?? 125);
-        });
-        send("more");
+        const started = await inTurn(() => start(vm, value, forward), () => socket.writable);
+        if (started === "unknown") {
+          finish(127, "AgentOS has no such command; it runs only its own programs, JavaScript and WebAssembly");
+        } else if (started === "busy") {
+          finish(125, `AgentOS was starting other programs for ${BUSY_MS / 1000} s, so the command did not run`);
+        } else {
+          running = started;
+          vm.process.wait(started).then(({ exitCode }) => {
+            running = undefined;
+            finish(exitCode ?? 125);
+          });
+          send("more");
+        }
       } else if (running === undefined) {
         continue;
       } else if (kind === "signal") {
@@ -140,6 +197,6 @@ if (entry === undefined) {
   while (!isStopping) {
     await vm.filesystem.stat(workspace);
     process.stdout.write(".");
-    await new Promise((later) => setTimeout(later, HEARTBEAT_MS));
+    await pause(HEARTBEAT_MS);
   }
 }
