@@ -51,7 +51,11 @@ impl Bench {
     fn command(&self, folder: &str, line: &str) -> Command {
         let words = shlex::split(line).expect("a command line");
         let mut command = Command::new(if words[0] == "realm" { self.root.join("realm") } else { (&words[0]).into() });
-        command.args(&words[1..]).current_dir(self.root.join(folder)).env_remove("LD_LIBRARY_PATH");
+        command
+            .args(&words[1..])
+            .current_dir(self.root.join(folder))
+            .env_remove("LD_LIBRARY_PATH")
+            .env_remove("CARGO_TARGET_DIR");
         command.envs(
             ["XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "CODEX_HOME"]
                 .map(|name| (name, self.root.join("own"))),
