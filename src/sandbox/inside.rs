@@ -67,7 +67,7 @@ impl Inside {
 
 /// Does `work` in a child, since there is no way back out of a user namespace. The child never joins the PID namespace,
 /// so no command can see it.
-pub fn in_helper(work: impl FnOnce() -> Result<()>) -> Result<()> {
+fn in_helper(work: impl FnOnce() -> Result<()>) -> Result<()> {
     let (mut report, theirs) = Channel::pair().doing("make a channel")?;
     let child =
         sys::process::fork(UnshareFlags::empty(), || Channel::new(theirs).send(&work(), vec![]).is_err().into());

@@ -161,8 +161,7 @@ fn build(
         Builder::Native => {
             let started = native::start(plan, theirs)?;
             kept.child = Some(started.pid);
-            reserve()?;
-            started.finish(&plan.guards)?;
+            started.finish(reserve, &plan.guards)?;
         }
         Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, plan, theirs)?),
         Builder::Container(engine) => {

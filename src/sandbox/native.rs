@@ -53,28 +53,34 @@ pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
 }
 
 impl Started {
-    /// Does from outside what need not hold up the first process: it makes the network namespace while that makes the
-    /// mounts, and places `guards` while that starts the runner. Call it once the placeholders are there.
+    /// Does from outside what need not hold up the first process. While that makes the mounts, this makes the network
+    /// namespace and calls `reserve`. While that starts the runner, this places `guards`.
     ///
     /// When the first process has failed, this succeeds, since that process says why on its own channel.
-    pub fn finish(mut self, guards: &[Guard]) -> Result<()> {
-        let make_network = || {
-            let user = File::open(format!("/proc/{}/ns/user", self.pid)).or_code(REFUSED, "find the user namespace")?;
-            move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace")?;
+    pub fn finish(mut self, reserve: impl FnOnce() -> Result<()>, guards: &[Guard]) -> Result<()> {
+        let network = self.within(|| {
             sys::process::unshare_network().or_code(REFUSED, "create a network namespace")?;
             inside::set_up_network()?;
             File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
-        };
-        inside::in_helper(|| {
-            let made = make_network();
-            let outcome = made.as_ref().map(drop).map_err(Clone::clone);
-            let sent = self.supplies.send(&outcome, made.into_iter().map(Into::into).collect());
-            let mounts = match sent.and_then(|()| self.supplies.receive_by::<()>(None)) {
-                Err(ChannelError::Closed) => return Ok(()),
-                other => other.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?,
-            };
-            outcome.map_or(Ok(()), |()| guards::place(&inside::enter_mounts(mounts)?, guards))
-        })
+        });
+        let outcome = network.as_ref().map(drop).map_err(Clone::clone);
+        let sent = self.supplies.send(&outcome, network.into_iter().map(Into::into).collect());
+        reserve()?;
+        match sent.and_then(|()| self.supplies.receive_by::<()>(Some(Instant::now() + INTERNAL_STEP))) {
+            Err(ChannelError::Closed) => Ok(()),
+            Ok(_) if outcome.is_err() => Ok(()),
+            answer => {
+                let mounts = answer.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?;
+                self.within(|| guards::place(&inside::enter_mounts(mounts)?, guards))
+            }
+        }
+    }
+
+    /// Does `work` in the sandbox's user namespace. No command exists yet, so the helper may share the keeper's memory.
+    fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let user = File::open(format!("/proc/{}/ns/user", self.pid)).or_code(REFUSED, "find the user namespace")?;
+        let enter = || move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace");
+        sys::aside::run(|| enter().and_then(|()| work())).or_code(FAILED, "start a helper")?
     }
 }
 
