@@ -50,7 +50,8 @@ pub struct Denial {
 impl Denial {
     /// A refusal of `path`. Paths in the workspace are shown relative to it.
     pub fn of_path(rule: Rule, path: &Path, workspace: &Path, evidence: Evidence) -> Self {
-        let shown = path.strip_prefix(workspace).unwrap_or(path).to_string_lossy().into_owned();
+        let inner = path.strip_prefix(workspace).ok().filter(|rest| !rest.as_os_str().is_empty());
+        let shown = inner.unwrap_or(path).to_string_lossy().into_owned();
         let quoted = serde_json::Value::from(shown.as_str());
         let add = |line: String| format!("to allow it, add to policy.json: {line}");
         let list = |key: &str| add(format!(r#""filesystem": {{"{key}": [{quoted}]}}"#));
@@ -65,6 +66,7 @@ impl Denial {
                 add(r#""filesystem": {"allowGitConfig": true}"#.into()),
             ),
             Rule::Protected => ("is protected, because programs on the host run what it names", list("allowWrite")),
+            Rule::ReadOnly if path.starts_with(workspace) => ("is read-only", list("allowWrite")),
             Rule::ReadOnly => ("is outside the workspace and read-only", list("allowWrite")),
             Rule::NotVisible => ("is outside the workspace and not visible", list("allowRead")),
             Rule::Unscannable => (

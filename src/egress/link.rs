@@ -148,7 +148,7 @@ impl Link {
     }
 
     fn refuse(&mut self, shared: &mut Shared, denial: Denial) {
-        let text = denial.to_string();
+        let text = (shared.reword)(denial.clone()).to_string();
         self.decided(shared, Some(denial));
         self.fail(shared, libc::EACCES, &text);
     }

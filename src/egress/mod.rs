@@ -47,6 +47,7 @@ struct Shared {
     lookups: Lookups,
     pipes: pump::Pipes,
     decisions: Vec<Decision>,
+    reword: fn(Denial) -> Denial,
 }
 
 impl Shared {
@@ -81,8 +82,16 @@ impl Egress {
         let poll = Poll::new()?;
         poll.registry().register(&mut SourceFd(&channel.as_fd().as_raw_fd()), CHANNEL, BOTH)?;
         let lookups = Lookups::new(mio::Waker::new(poll.registry(), LOOKUPS)?);
-        let shared =
-            Shared { poll, channel, rules, upstream, lookups, pipes: Default::default(), decisions: Vec::new() };
+        let shared = Shared {
+            poll,
+            channel,
+            rules,
+            upstream,
+            lookups,
+            pipes: Default::default(),
+            decisions: Vec::new(),
+            reword: |denial| denial,
+        };
         let (links, awaited, ports, unfinished) = Default::default();
         // Link ids stay clear of the runner's own request ids, since `Stream` frames carry either.
         Ok(Self {
@@ -96,6 +105,12 @@ impl Egress {
             earliest: None,
             last_id: 1 << 48,
         })
+    }
+
+    /// Has `reword` change each denial that a proxy's client is sent.
+    pub fn rewording(mut self, reword: fn(Denial) -> Denial) -> Self {
+        self.shared.reword = reword;
+        self
     }
 
     /// When `turn` must next be called even if the descriptor stays quiet.

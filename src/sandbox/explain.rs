@@ -24,8 +24,9 @@ enum Complaint {
     Missing,
 }
 
+const READ_ONLY: &str = "read-only file system";
 const PHRASES: [(Complaint, &[&str]); 4] = [
-    (Complaint::ReadOnly, &["read-only file system", "erofs", "is a directory", "eisdir"]),
+    (Complaint::ReadOnly, &[READ_ONLY, "erofs", "is a directory", "eisdir"]),
     (Complaint::Busy, &["resource busy", "ebusy", "cross-device link", "exdev"]),
     (Complaint::Denied, &["permission denied", "eacces", "not permitted", "accessdenied", "could not write"]),
     (
@@ -68,6 +69,10 @@ pub fn explain<'a>(
         let mut found: Option<(Rule, PathBuf)> = candidates(line).find_map(&mut judge);
         if found.is_none() && complaint != Complaint::Missing {
             found = failure.argv.iter().skip(1).filter(|word| word.len() < 4096).find_map(|word| judge(word));
+        }
+        // A bare word is too weak a guess at a path, but the command's own folder may be the one that is read-only.
+        if found.is_none() && lower.contains(READ_ONLY) {
+            found = judge("./");
         }
         let denial = found.map(|(rule, path)| {
             let about = |path| Denial::of_path(rule, path, &plan.workspace, Evidence::Inferred);

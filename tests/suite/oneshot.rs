@@ -20,6 +20,22 @@ fn run(world: &World, script: &str) -> Ran {
     world.realm(&["run", "--settings", "../settings.json", "--", "bash", "-c", script])
 }
 
+#[test]
+fn a_denial_names_the_setting_that_lifts_it() {
+    if lacks(&["curl"]) {
+        return;
+    }
+    let (world, port) = (World::new(), web());
+    let fetch = format!("curl -sS --noproxy '' http://127.0.0.1:{port}/");
+    settings(&world, json!({}), json!({"allowWrite": []}));
+    run(&world, "touch made").fails_with("filesystem.allowWrite");
+    let page = run(&world, &fetch).out;
+    assert!(page.contains("network.allowedDomains") && !page.contains("realm allow"), "{page}");
+
+    settings(&world, json!({"allowedDomains": [format!("127.0.0.1:{port}")]}), json!({}));
+    run(&world, &format!("touch made && {fetch} --fail")).ok();
+}
+
 /// Each row: network settings, filesystem settings, a script, and whether it succeeds.
 fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
     let files = |filesystem: Value, script: &str, passes| (json!({}), filesystem, script.to_owned(), passes);

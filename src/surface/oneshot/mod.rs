@@ -152,9 +152,14 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
         ));
     }
     for denial in denials.into_iter().filter(|denial| !settings.ignores(&argv.join(" "), denial, &base, &home)) {
-        print::notice(Denial { fix: fix_in_settings(&denial), ..denial });
+        print::notice(for_settings(denial));
     }
     Ok(ending.exit_code())
+}
+
+/// A session's fix would have no effect here.
+fn for_settings(denial: Denial) -> Denial {
+    Denial { fix: fix_in_settings(&denial), ..denial }
 }
 
 fn fix_in_settings(denial: &Denial) -> String {

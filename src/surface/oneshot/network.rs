@@ -48,8 +48,9 @@ impl Remote for Connected {
 
     fn next(&mut self) -> Result<Option<Happening<Ending>>> {
         if let Some((network, rules, upstream)) = self.unserved.take_if(|(network, ..)| wait::is_readable(network)) {
-            let (egress, refusals) =
-                (Egress::new(network, rules, upstream).doing("start the egress")?, self.refusals.clone());
+            let egress =
+                Egress::new(network, rules, upstream).doing("start the egress")?.rewording(super::for_settings);
+            let refusals = self.refusals.clone();
             std::thread::Builder::new().spawn(move || serve(egress, &refusals)).doing("start a thread")?;
         }
         self.runner.next()
