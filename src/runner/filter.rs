@@ -83,7 +83,7 @@ fn rows(limits: ProcessLimits) -> impl Iterator<Item = (&'static [c_long], When,
         .flat_map(|(table, errno)| table.iter().map(move |&(calls, when)| (calls, when, errno)))
 }
 
-/// On loading a filter the kernel runs it once for every call that exists, so each call here costs one instruction.
+/// The kernel runs a filter once for every call that exists as it loads it, so this spends only one instruction on each.
 fn compile(limits: ProcessLimits) -> Vec<sock_filter> {
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset);
     // The fields of `seccomp_data`.

@@ -92,12 +92,11 @@ impl Placer<'_> {
     /// the folder where it stands would make each rename into or out of it fail with EXDEV, so it is bound to a place
     /// that nobody can enter, and mounted on there.
     fn pin(&mut self, target: &OwnedFd) -> io::Result<()> {
-        let place = unrooted(Path::new(STAGE)).join("pins");
+        let (stage, name) = (unrooted(Path::new(STAGE)), Path::new("pins"));
         let pins = match self.pins.take() {
             Some(pins) => pins,
             None => {
-                let stage = mounts::writable(self.root.open_at(unrooted(STAGE.as_ref()), OFlags::PATH)?)?;
-                let pins = stage.make_dirs("pins".as_ref())?;
+                let pins = mounts::writable(self.root.open_at(stage, OFlags::PATH)?)?.make_dirs(name)?;
                 rustix::fs::chmodat(&pins, ".", Mode::empty(), rustix::fs::AtFlags::empty())?;
                 pins
             }
@@ -105,7 +104,7 @@ impl Placer<'_> {
         let slot = dir::staging_name()?;
         rustix::fs::mkdirat(self.pins.insert(pins), &slot, Mode::empty())?;
         let bound = read_only_bind(target)?;
-        mount::attach(&bound, self.root.dir(&place.join(slot))?)?;
+        mount::attach(&bound, self.root.dir(&stage.join(name).join(slot))?)?;
         let cap = mounts::memory(1, "0")?;
         mount::restrict(&cap, READ_ONLY, Reach::Top)?;
         mount::attach(cap, bound)

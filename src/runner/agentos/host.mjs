@@ -71,7 +71,7 @@ async function start(vm, { argv, cwd, env }, forward) {
     env,
     onStdout: (bytes) => forward("out", bytes),
     onStderr: (bytes) => {
-      const reason = isStarting && REFUSAL.exec(Buffer.from(bytes).toString())?.[1];
+      const reason = isStarting && REFUSAL.exec(Buffer.from(bytes.subarray(0, 100)).toString())?.[1];
       if (reason) refusal = reason === "command not found" ? "unknown" : "busy";
       else forward("err", bytes);
     },

@@ -1,14 +1,14 @@
 //! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon and nothing stored.
 
-mod network;
+mod remote;
 
 use super::cli::args::{Run, Wrap};
-use super::relay::{self, Happening, Relay, Remote};
+use super::relay::{self, Relay};
 use super::{Invocation, own_path, print};
 use crate::contract::control::ToClient;
 use crate::contract::denial::{Denial, Rule};
 use crate::contract::error::Context;
-use crate::contract::runner::{Ending, FromRunner, Spawn, Stdio, ToRunner};
+use crate::contract::runner::{Spawn, Stdio, ToRunner};
 use crate::contract::text::{OsText, shell_bytes};
 use crate::contract::{Code, Result};
 use crate::egress::upstream::Upstream;
@@ -25,7 +25,7 @@ use crate::sandbox::launch::{Sandbox, Unverified};
 use crate::sandbox::patience::Patience;
 use crate::sandbox::plan::{Plan, SCRATCH};
 use crate::sys::channel::Channel;
-use network::Connected;
+use remote::Connected;
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fmt::Arguments;
@@ -62,26 +62,6 @@ pub fn spawn(
     let (env, umask, open_files) = (env.into_iter().collect(), here.caller.umask, here.caller.open_files);
     let spawn = Spawn { id: COMMAND, argv, env, folder: folder.into(), umask, open_files, stdio };
     runner.send(&ToRunner::Spawn(spawn), fds).or_code(Code::SandboxLost, "reach the runner")
-}
-
-impl Remote for Channel {
-    type End = Ending;
-
-    fn channel(&self) -> &Channel {
-        self
-    }
-
-    fn signal(&mut self, signal: i32) -> Result<()> {
-        self.send(&ToRunner::Signal { id: COMMAND, signal }, vec![]).or_code(Code::SandboxLost, "reach the runner")
-    }
-
-    fn next(&mut self) -> Result<Option<Happening<Ending>>> {
-        Ok(match self.flush().and_then(|()| self.receive()).or_code(Code::SandboxLost, "hear from the runner")? {
-            Some((FromRunner::Ended { ending, .. }, _)) => Some(Happening::Ended(ending)),
-            Some((FromRunner::Terminal { .. }, mut fds)) => fds.pop().map(Happening::Terminal),
-            _ => None,
-        })
-    }
 }
 
 fn load(file: &Path) -> Result<(PathBuf, RunSettings)> {

@@ -1,10 +1,11 @@
-//! The egress of `realm run`. Most commands never connect, so its thread starts when one first does.
+//! The sandbox of `realm run`, as the relay sees it. Most commands never connect, so the egress starts when one does.
 
-use crate::contract::Result;
+use super::{COMMAND, for_settings};
 use crate::contract::denial::Denial;
 use crate::contract::error::Context;
 use crate::contract::limits::DENIALS_PER_CALL;
-use crate::contract::runner::Ending;
+use crate::contract::runner::{Ending, FromRunner, ToRunner};
+use crate::contract::{Code, Result};
 use crate::egress::Egress;
 use crate::egress::upstream::Upstream;
 use crate::policy::hosts::HostRules;
@@ -43,17 +44,23 @@ impl Remote for Connected {
     }
 
     fn signal(&mut self, signal: i32) -> Result<()> {
-        self.runner.signal(signal)
+        self.runner
+            .send(&ToRunner::Signal { id: COMMAND, signal }, vec![])
+            .or_code(Code::SandboxLost, "reach the runner")
     }
 
     fn next(&mut self) -> Result<Option<Happening<Ending>>> {
         if let Some((network, rules, upstream)) = self.unserved.take_if(|(network, ..)| wait::is_readable(network)) {
-            let egress =
-                Egress::new(network, rules, upstream).doing("start the egress")?.rewording(super::for_settings);
+            let egress = Egress::new(network, rules, upstream).doing("start the egress")?.rewording(for_settings);
             let refusals = self.refusals.clone();
             std::thread::Builder::new().spawn(move || serve(egress, &refusals)).doing("start a thread")?;
         }
-        self.runner.next()
+        let heard = self.runner.flush().and_then(|()| self.runner.receive());
+        Ok(match heard.or_code(Code::SandboxLost, "hear from the runner")? {
+            Some((FromRunner::Ended { ending, .. }, _)) => Some(Happening::Ended(ending)),
+            Some((FromRunner::Terminal { .. }, mut fds)) => fds.pop().map(Happening::Terminal),
+            _ => None,
+        })
     }
 }
 
