@@ -1,5 +1,7 @@
 //! Following symlinks on the host without following any that an agent could have made.
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 use std::path::{Component, Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
@@ -13,6 +15,9 @@ pub struct Resolved {
 /// Resolves an absolute path whose tail need not exist. It is `None` when the way leads through a symlink inside one
 /// of `untrusted`, or through too many.
 pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
+    if is_direct(path) {
+        return Some(Resolved { path: path.components().collect(), links: Vec::new() });
+    }
     let mut resolved = Resolved { path: "/".into(), links: Vec::new() };
     follow(&mut resolved, path, untrusted)?;
     Some(resolved)
@@ -21,6 +26,14 @@ pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
 /// The real path, through any symlink.
 pub fn real(path: &Path) -> PathBuf {
     resolve(path, &[]).map_or_else(|| path.into(), |resolved| resolved.path)
+}
+
+/// Whether one lookup shows that there is nothing to follow, as for most paths.
+fn is_direct(path: &Path) -> bool {
+    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    // A `..` could lead back out of a missing folder, to where the lookup never came.
+    let only_descends = path.is_absolute() && path.components().all(|component| component != Component::ParentDir);
+    only_descends && matches!(open(), Ok(_) | Err(Errno::NOENT))
 }
 
 fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option<()> {
@@ -70,6 +83,28 @@ pub fn tidy(path: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_lookup_agrees_with_following_every_name() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        std::fs::create_dir(root.join("folder")).unwrap();
+        std::fs::write(root.join("file"), "").unwrap();
+        for (link, to) in [("link", "folder"), ("dangling", "missing"), ("folder/link", ".."), ("loop", "loop")] {
+            std::os::unix::fs::symlink(to, root.join(link)).unwrap();
+        }
+        let names = ["folder", "file", "link", "dangling", "loop", "missing", ".", "..", ""];
+        for n in 0..names.len().pow(3) {
+            let path = root.join([n, n / 9, n / 81].map(|n| names[n % 9]).iter().collect::<PathBuf>());
+            for untrusted in [&[][..], std::slice::from_ref(&root)] {
+                let mut slow = Resolved { path: "/".into(), links: Vec::new() };
+                let slow = follow(&mut slow, &path, untrusted).map(|()| slow);
+                let spelt = |found: Resolved| (found.path.into_os_string(), found.links);
+                assert_eq!(resolve(&path, untrusted).map(spelt), slow.map(spelt), "{path:?}");
+            }
+        }
+        assert!(is_direct(&root.join("folder/missing")) && !is_direct(&root.join("link/missing")));
+    }
 
     #[test]
     fn the_quick_refusal_agrees_with_the_standard_library_on_every_short_path() {

@@ -201,8 +201,9 @@ impl Facts {
         let Some(resolved) = resolve::resolve(path, &[]) else { return };
         let seal = |path: &Path| Guard::new(path, Action::Seal, rule);
         self.guards.extend(resolved.links.iter().map(|(link, _)| seal(link)));
-        let Some(existing) = resolved.path.ancestors().find(|part| part.exists()) else { return };
-        let is_missing = existing != resolved.path && existing.is_dir();
+        let mut parts = resolved.path.ancestors();
+        let Some((existing, found)) = parts.find_map(|part| Some((part, part.metadata().ok()?))) else { return };
+        let is_missing = existing != resolved.path && found.is_dir();
         if is_missing || placeholder::is_placeholder(&resolved.path) {
             self.absent.push(seal(&resolved.path));
         } else {
