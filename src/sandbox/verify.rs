@@ -61,13 +61,17 @@ impl Report {
     }
 }
 
-/// `probes` waits for the runner to restrict itself. Its namespaces and mounts, which it cannot change, are read meanwhile.
+/// `probes` waits for the runner to restrict itself. Its namespaces, mounts and interfaces, which it cannot change,
+/// are read meanwhile.
 pub fn verify(pid: Pid, plan: &Plan, probes: impl FnOnce() -> Result<Probes>) -> Result<Vec<Protection>> {
     let (mut report, mut mounts) = (Report::default(), Report::default());
     let folder = PathBuf::from(format!("/proc/{pid}"));
-    let read = namespaces(&folder, &mut report).and_then(|()| filesystem(&folder, plan, &mut mounts));
+    let devices = namespaces(&folder, &mut report)
+        .and_then(|()| filesystem(&folder, plan, &mut mounts))
+        .and_then(|()| fs::read_to_string(folder.join("net/dev")));
     let probes = probes()?;
-    read.and_then(|()| process(&folder, &probes, plan, &mut report))
+    devices
+        .and_then(|devices| process(&folder, &probes, &devices, plan, &mut report))
         .and_then(|()| limits(&folder, pid, plan, &mut mounts))
         .or_code(Code::VerificationFailed, "read the sandbox back")?;
     report.protections.extend(mounts.protections);
@@ -90,7 +94,7 @@ fn namespaces(folder: &Path, report: &mut Report) -> io::Result<()> {
     Ok(())
 }
 
-fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> io::Result<()> {
+fn process(folder: &Path, probes: &Probes, devices: &str, plan: &Plan, report: &mut Report) -> io::Result<()> {
     let status = fs::read_to_string(folder.join("status"))?;
     let is_empty = |set| u64::from_str_radix(field(&status, set), 16) == Ok(0);
     let powerless = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"].into_iter().all(is_empty);
@@ -112,8 +116,7 @@ fn process(folder: &Path, probes: &Probes, plan: &Plan, report: &mut Report) -> 
         report.require("shielded-runner", !probes.dumpable, "commands cannot trace it or open its descriptors");
     }
     report.require("clean-environment", probes.variables == 0, "the runner holds no variable of the caller's");
-    let devices = fs::read_to_string(folder.join("net/dev"))?;
-    report.require("loopback-only", is_loopback_only(&devices), "it has no other interface");
+    report.require("loopback-only", is_loopback_only(devices), "it has no other interface");
     report.offer(
         "host-socket-filter",
         probes.canary_refused && crate::sys::process::landlock_abi() >= Some(9),
