@@ -171,7 +171,7 @@ pub enum Command {
     },
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Default, Debug)]
 pub struct Exec {
     /// End the command, and all that it started, after this long; the exit status is then 124
     #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
@@ -277,7 +277,7 @@ pub enum Policy {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Debug)]
 pub struct Run {
     /// The settings file
     #[arg(long, value_name = "FILE")]

@@ -3,6 +3,7 @@
 pub mod args;
 mod call;
 mod exec;
+mod frequent;
 mod history;
 mod lifecycle;
 mod log;
@@ -25,7 +26,8 @@ const OWN_FAILURE: u8 = 125;
 
 /// Returns the exit status.
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
-    let Cli { folder, policy, json, command } = Cli::parse_from(arguments);
+    let Cli { folder, policy, json, command } =
+        frequent::parse(&arguments).unwrap_or_else(|| Cli::parse_from(arguments));
     let runs_command = matches!(command, Command::Exec(_) | Command::Shell | Command::Run(_));
     let owns_stdout = runs_command || matches!(command, Command::Mcp | Command::Acp { .. });
     let answers_in_json = (json && !owns_stdout) || matches!(command, Command::Call { .. });
