@@ -28,7 +28,8 @@ pub struct Knock {
 /// The runner's first frame, with the socket for network frames; or why it never started.
 pub type Hello = Result<(), super::Error>;
 
-/// The first frame to the runner, which answers with `Result<Probes, Error>`.
+/// The first frame to the runner. The second, `null`, says that the sandbox is complete, and the runner answers it with
+/// `Result<Probes, Error>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub restrictions: Vec<Restriction>,
@@ -38,6 +39,12 @@ pub struct Setup {
     /// A folder that only Landlock keeps the runner from writing.
     pub canary: PathBuf,
     pub limits: ProcessLimits,
+}
+
+impl Setup {
+    pub fn asks_for(&self, restriction: Restriction) -> bool {
+        self.restrictions.contains(&restriction)
+    }
 }
 
 /// Limits that need no cgroup.

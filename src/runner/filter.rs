@@ -1,6 +1,5 @@
 //! The seccomp filter, as a table with a reason for each entry. Whatever is not here is allowed.
 
-use crate::contract::runner::ProcessLimits;
 use crate::sys::seccomp::{self, jump, step};
 use libc::*;
 
@@ -19,8 +18,10 @@ const NAMESPACES: c_int =
 const RUNNER: &[c_int] = &[1, 2];
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
+type Table = &'static [(&'static [c_long], When)];
+
 /// These fail with EPERM.
-const REFUSED: &[(&[c_long], When)] = &[
+const REFUSED: Table = &[
     // A new user namespace would hand back every capability, and with them most of the kernel's attack surface.
     (&[SYS_clone, SYS_unshare], When::AnyBit(0, NAMESPACES)),
     (&[SYS_setns], When::Always),
@@ -47,15 +48,20 @@ const REFUSED: &[(&[c_long], When)] = &[
 ];
 
 /// These fail with ENOSYS, so that libraries fall back to the older call.
-const ABSENT: &[(&[c_long], When)] = &[
+const ABSENT: Table = &[
     // Its flags are in memory, where a filter cannot see them.
     (&[SYS_clone3], When::Always),
     // Its operations bypass this filter.
     (&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], When::Always),
 ];
 
-/// Refused when the `cpus` limit rests on processor affinity.
-const AFFINITY: &[(&[c_long], When)] = &[(&[SYS_sched_setaffinity], When::Always)];
+/// Each table of a filter, with the error that its calls get.
+#[derive(Clone, Copy)]
+pub struct Filter(&'static [(Table, c_int)]);
+
+pub const ALWAYS: Filter = Filter(&[(REFUSED, EPERM), (ABSENT, ENOSYS)]);
+/// Added when the `cpus` limit rests on processor affinity.
+pub const AFFINITY: Filter = Filter(&[(&[(&[SYS_sched_setaffinity], When::Always)], EPERM)]);
 
 /// The kernel's `AUDIT_ARCH_` tag: an ELF machine number, marked as 64-bit and little-endian.
 #[cfg(target_arch = "x86_64")]
@@ -67,8 +73,8 @@ const ARCHITECTURE: u32 = 0xc000_0000 | 243;
 /// x32 calls carry the 64-bit architecture's tag but other numbers, so they would slip past the table.
 const X32_BIT: u32 = 0x4000_0000;
 
-pub fn apply(limits: ProcessLimits) -> std::io::Result<()> {
-    seccomp::load(&compile(limits))
+pub fn apply(filter: Filter) -> std::io::Result<()> {
+    seccomp::load(&compile(filter))
 }
 
 /// Tries one refused call that would otherwise succeed.
@@ -76,15 +82,12 @@ pub fn is_refusing() -> bool {
     rustix::process::test_kill_process(rustix::process::Pid::INIT) == Err(rustix::io::Errno::PERM)
 }
 
-fn rows(limits: ProcessLimits) -> impl Iterator<Item = (&'static [c_long], When, c_int)> {
-    let affinity = if limits.cpus.is_some() { AFFINITY } else { &[] };
-    [(REFUSED, EPERM), (affinity, EPERM), (ABSENT, ENOSYS)]
-        .into_iter()
-        .flat_map(|(table, errno)| table.iter().map(move |&(calls, when)| (calls, when, errno)))
+fn rows(filter: Filter) -> impl Iterator<Item = (&'static [c_long], When, c_int)> {
+    filter.0.iter().flat_map(|&(table, errno)| table.iter().map(move |&(calls, when)| (calls, when, errno)))
 }
 
 /// The kernel runs a filter once for every call that exists as it loads it, so this spends only one instruction on each.
-fn compile(limits: ProcessLimits) -> Vec<sock_filter> {
+fn compile(filter: Filter) -> Vec<sock_filter> {
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset);
     // The fields of `seccomp_data`.
     let (number, architecture, argument) = (load(0), load(4), |index| load(16 + 8 * index));
@@ -92,7 +95,7 @@ fn compile(limits: ProcessLimits) -> Vec<sock_filter> {
     let refuse = |errno| answer(SECCOMP_RET_ERRNO | errno as u32);
     let mut program = vec![architecture, jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(SECCOMP_RET_KILL_PROCESS)];
     program.extend([number, jump(BPF_JGE, X32_BIT, 0, 1), refuse(ENOSYS)]);
-    for (calls, when, errno) in rows(limits) {
+    for (calls, when, errno) in rows(filter) {
         let skip_one = step(BPF_JMP | BPF_JA, 1);
         let block = match when {
             When::Always => vec![refuse(errno)],
@@ -148,9 +151,8 @@ mod tests {
     fn every_call_gets_the_answer_that_the_tables_give() {
         let bits = (0..32).map(|bit| 1 << bit);
         let values: Vec<c_int> = bits.chain([0, 3, AF_INET6, AF_VSOCK, 0x5412, 0x5413, 0x541c, -1]).collect();
-        for cpus in [None, Some(1)] {
-            let limits = ProcessLimits { cpus, data_bytes: None, processes: None };
-            let program = compile(limits);
+        for filter in [ALWAYS, AFFINITY] {
+            let program = compile(filter);
             for (call, arguments) in (0..600)
                 .flat_map(|call| values.iter().map(move |&value| (call, value)))
                 .flat_map(|(call, value)| [(call, [value, 0]), (call, [0, value])])
@@ -161,7 +163,7 @@ mod tests {
                     When::NoneOf(index, values) => !values.contains(&arguments[index as usize]),
                     When::AnyBit(index, bits) => arguments[index as usize] & bits != 0,
                 };
-                let row = rows(limits).find(|&(calls, when, _)| calls.contains(&call) && applies(when));
+                let row = rows(filter).find(|&(calls, when, _)| calls.contains(&call) && applies(when));
                 let expected = row.map_or(SECCOMP_RET_ALLOW, |(.., errno)| SECCOMP_RET_ERRNO | errno as u32);
                 let found = verdict(&program, ARCHITECTURE, call as u32, arguments.map(|value| value as u32));
                 assert_eq!(found, expected, "call {call} with {arguments:?}");

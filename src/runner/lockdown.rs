@@ -1,7 +1,7 @@
 //! What the runner does to itself before any command exists. Every command inherits all of it.
 
 use super::commands::fixed;
-use super::filter;
+use super::filter::{self, Filter};
 use crate::contract::error::Context;
 use crate::contract::runner::{Restriction, Setup};
 use crate::contract::{Code, Result};
@@ -13,7 +13,16 @@ use rustix::thread::CpuSet;
 
 const FAILED: Code = Code::SandboxStartFailed;
 
-pub fn apply(setup: &Setup) -> Result<()> {
+/// What depends on nothing that the keeper has still to do. The kernel takes long to load the filter.
+pub fn begin(setup: &Setup) -> Result<()> {
+    if setup.asks_for(Restriction::NoNewPrivileges) {
+        rustix::thread::set_no_new_privs(true).or_code(FAILED, "set no_new_privs")?;
+    }
+    add_filter(setup, filter::ALWAYS)
+}
+
+/// The rest, once the sandbox has its mounts and its cgroup.
+pub fn finish(setup: &Setup) -> Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null").or_code(FAILED, "open /dev/null")?;
     rustix::stdio::dup2_stdin(&null)
         .and_then(|()| rustix::stdio::dup2_stdout(&null))
@@ -21,21 +30,28 @@ pub fn apply(setup: &Setup) -> Result<()> {
         .or_code(FAILED, "let go of the host's descriptors")?;
     if let Some(count) = setup.limits.cpus {
         keep_processors(count).or_code(FAILED, "limit the processors")?;
+        add_filter(setup, filter::AFFINITY)?;
     }
     for (resource, value) in [(Resource::Data, setup.limits.data_bytes), (Resource::Nproc, setup.limits.processes)] {
         let ceiling = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
         let set = |value: u64| rustix::process::setrlimit(resource, fixed(value.min(ceiling)));
         value.map_or(Ok(()), set).or_code(FAILED, "set a resource limit")?;
     }
-    setup.restrictions.iter().try_for_each(|restriction| match restriction {
-        // Commands share the runner's user, so this is what keeps them from tracing it or opening its descriptors.
-        Restriction::Undumpable => {
-            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).or_code(FAILED, "shield the runner")
-        }
-        Restriction::NoNewPrivileges => rustix::thread::set_no_new_privs(true).or_code(FAILED, "set no_new_privs"),
-        Restriction::Landlock => landlock(setup).or_code(FAILED, "apply Landlock"),
-        Restriction::Seccomp => filter::apply(setup.limits).or_code(FAILED, "apply the seccomp filter"),
-    })
+    // Commands share the runner's user, so this is what keeps them from tracing it or opening its descriptors.
+    if setup.asks_for(Restriction::Undumpable) {
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).or_code(FAILED, "shield the runner")?;
+    }
+    if setup.asks_for(Restriction::Landlock) {
+        landlock(setup).or_code(FAILED, "apply Landlock")?;
+    }
+    Ok(())
+}
+
+fn add_filter(setup: &Setup, filter: Filter) -> Result<()> {
+    if setup.asks_for(Restriction::Seccomp) {
+        filter::apply(filter).or_code(FAILED, "apply the seccomp filter")?;
+    }
+    Ok(())
 }
 
 /// A second wall behind the mounts: only what lies below the sandbox's root can be read, only the folders meant to be

@@ -62,8 +62,10 @@ fn run_commands(env: &Env) -> Result<()> {
     let deadline = || Instant::now() + INTERNAL_STEP;
     channel.send_by(&Hello::Ok(()), vec![theirs], deadline()).doing("greet the keeper")?;
     let (setup, _) = channel.receive_by::<Setup>(None).doing("read the set-up")?;
+    let begun = lockdown::begin(&setup);
+    channel.receive_by::<()>(None).doing("wait for the keeper")?;
 
-    let started = start(&setup, network, env);
+    let started = begun.and_then(|()| start(&setup, network, env));
     channel.send_by(&started.as_ref().map(|(probes, ..)| probes), vec![], deadline()).doing("report the probes")?;
     let (_, children, commands) = started?;
     match serve(channel, &children, commands) {
@@ -76,7 +78,7 @@ fn start(setup: &Setup, network: Channel, env: &Env) -> Result<(Probes, Signals,
     let children = Signals::catch(&[libc::SIGCHLD]).doing("watch for exits")?;
     sys::process::raise_descriptor_limit().doing("raise the descriptor limit")?;
     let commands = Commands::new().doing("open /dev/null")?;
-    lockdown::apply(setup)?;
+    lockdown::finish(setup)?;
     let (proxy_port, intercepts_connect) = network::start(network).doing("start the network listeners")?;
     let probes = Probes {
         canary_refused: lockdown::canary_is_refused(setup),

@@ -1,20 +1,20 @@
 //! Placing guards in a sandbox's mount table. Placing one twice changes nothing, except for a pin.
 
 use super::mounts::{self, is_folder, is_read_only};
-use super::plan::STAGE;
+use super::stage::Stage;
 use crate::contract::error::Context;
 use crate::contract::guard::{Action, Guard};
 use crate::contract::{Code, Result};
 use crate::sys::dir::{self, Dir, unrooted};
 use crate::sys::mount::{self, READ_ONLY, Reach};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::mount::UnmountFlags;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-pub fn place(root: &Dir, guards: &[Guard]) -> Result<()> {
-    let mut placer = Placer { root, blank: None, pins: None };
+pub fn place(root: &Dir, stage: &mut Stage, guards: &[Guard]) -> Result<()> {
+    let mut placer = Placer { root, stage, blank: None };
     guards.iter().try_for_each(|guard| {
         placer.place(guard).or_code(Code::SandboxStartFailed, format_args!("guard {}", guard.path.path().display()))
     })
@@ -44,9 +44,9 @@ pub fn target(root: &Dir, guard: &Guard) -> io::Result<Option<OwnedFd>> {
 
 struct Placer<'a> {
     root: &'a Dir,
+    stage: &'a mut Stage,
     /// An unreadable file, once one has been attached and so can be bound again.
     blank: Option<OwnedFd>,
-    pins: Option<Dir>,
 }
 
 impl Placer<'_> {
@@ -68,7 +68,7 @@ impl Placer<'_> {
 
     fn hide_file(&mut self, target: &OwnedFd) -> io::Result<()> {
         let blank = self.blank.as_ref().and_then(|blank| mount::bind(blank).ok());
-        let blank = blank.map_or_else(|| mounts::staged_file(self.root, 0, ""), Ok)?;
+        let blank = blank.map_or_else(|| self.stage.file(self.root, 0, ""), Ok)?;
         mount::attach(&blank, target)?;
         self.blank = Some(blank);
         Ok(())
@@ -92,19 +92,8 @@ impl Placer<'_> {
     /// the folder where it stands would make each rename into or out of it fail with EXDEV, so it is bound to a place
     /// that nobody can enter, and mounted on there.
     fn pin(&mut self, target: &OwnedFd) -> io::Result<()> {
-        let (stage, name) = (unrooted(Path::new(STAGE)), Path::new("pins"));
-        let pins = match self.pins.take() {
-            Some(pins) => pins,
-            None => {
-                let pins = mounts::writable(self.root.open_at(stage, OFlags::PATH)?)?.make_dirs(name)?;
-                rustix::fs::chmodat(&pins, ".", Mode::empty(), rustix::fs::AtFlags::empty())?;
-                pins
-            }
-        };
-        let slot = dir::staging_name()?;
-        rustix::fs::mkdirat(self.pins.insert(pins), &slot, Mode::empty())?;
         let bound = read_only_bind(target)?;
-        mount::attach(&bound, self.root.dir(&stage.join(name).join(slot))?)?;
+        mount::attach(&bound, self.stage.closed_slot(self.root)?)?;
         let cap = mounts::memory(1, "0")?;
         mount::restrict(&cap, READ_ONLY, Reach::Top)?;
         mount::attach(cap, bound)

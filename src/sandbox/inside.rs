@@ -1,6 +1,7 @@
 //! Changing a running sandbox from outside. Its owner has every capability over it, though nothing inside has any.
 
 use super::plan::Mount;
+use super::stage::Stage;
 use super::{guards, mounts};
 use crate::contract::error::Context;
 use crate::contract::guard::Guard;
@@ -55,12 +56,12 @@ impl Inside {
             }
             if !amendment.mounts.is_empty() {
                 // A source can be bound only from a mount table that this user namespace owns.
-                sys::process::unshare_mounts().or_code(FAILED, "copy the host's mounts")?;
+                sys::process::unshare(UnshareFlags::NEWNS).or_code(FAILED, "copy the host's mounts")?;
             }
             let prepared = mounts::prepare(&amendment.mounts)?;
             let root = enter_mounts(&self.mounts)?;
             mounts::attach(&root, prepared)?;
-            guards::place(&root, &amendment.guards)
+            guards::place(&root, &mut Stage::default(), &amendment.guards)
         })
     }
 }

@@ -6,6 +6,7 @@ use super::inside::{Amendment, Inside};
 use super::patience::Patience;
 use super::placeholder::Held;
 use super::plan::{Maker, Plan, Wall};
+use super::stage::Stage;
 use super::{bwrap, native};
 use crate::audit::log;
 use crate::contract::error::Context;
@@ -88,13 +89,16 @@ pub fn run(inherited: Option<&Build<'_>>) -> Result<()> {
     let mut kept = Kept { child: None, runner: None, container: None, cgroup, placeholders: Held::default() };
     // The owner says nothing while it waits, unless by hanging up.
     let patience = Patience { deadline: Instant::now() + order.budget, report: &|_| !wait::is_readable(&owner) };
-    let (inside, findings, network) = match build(order, fds, &mut kept, patience) {
+    let mut stage = Stage::default();
+    let (inside, findings, network) = match build(order, fds, &mut kept, &mut stage, patience) {
         Ok(built) => built,
         Err(error) if error.code == Code::Cancelled => return Ok(()),
         Err(error) => return owner.send_by(&Result::<Built>::Err(error), vec![], deadline()).doing("report a failure"),
     };
     let built = Built { runner: inside.pid.as_raw_pid(), findings };
     owner.send_by(&Result::Ok(built), network, deadline()).doing("report the sandbox")?;
+    // Nobody waits for this now.
+    drop(stage);
     if let Some(order) = sent {
         drop(order);
         sys::release_free_memory();
@@ -128,6 +132,7 @@ impl Drop for Kept {
             (None, child) => child.map_or(Ok(()), |child| rustix::process::kill_process(child, Signal::KILL)),
         };
         best_effort(killed, "it may have ended already");
+        self.placeholders.prepare_removal();
         best_effort(self.child.map(sys::process::wait_for).transpose(), "there is nobody left to tell");
         // A container's runner is the engine's child, so its end can only be watched for.
         if let Some(runner) = self.runner.as_ref().filter(|_| self.child.is_none()) {
@@ -141,9 +146,12 @@ fn build(
     Build { builder, plan, .. }: &Build<'_>,
     fds: Vec<OwnedFd>,
     kept: &mut Kept,
+    stage: &mut Stage,
     patience: Patience<'_>,
 ) -> Result<(Inside, Findings, Vec<OwnedFd>)> {
     let [theirs, ours] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| FAILED.with("the runner's channel is missing"))?;
+    let mut channel = Channel::new(ours).accepting_at_most(MAX_RUNNER_FRAME);
+    channel.send(&plan.setup(), vec![]).or_code(FAILED, "set up the runner")?;
     let mut reserve = || {
         let mut paths = plan.placeholders.iter();
         paths.try_for_each(|path| {
@@ -161,7 +169,7 @@ fn build(
         Builder::Native => {
             let started = native::start(plan, theirs)?;
             kept.child = Some(started.pid);
-            started.finish(reserve, &plan.guards)?;
+            started.finish(reserve, stage, &plan.guards)?;
         }
         Builder::Bwrap(program) => kept.child = Some(bwrap::start(program, plan, theirs)?),
         Builder::Container(engine) => {
@@ -171,7 +179,6 @@ fn build(
                 .start(plan, theirs, &furnish, patience)?
         }
     }
-    let mut channel = Channel::new(ours).accepting_at_most(MAX_RUNNER_FRAME);
     let (hello, network) =
         channel.receive_by::<Hello>(Some(Instant::now() + INTERNAL_STEP)).map_err(|_| match builder {
             Builder::Bwrap(_) => Code::NamespacesUnavailable.with("bubblewrap could not start the runner"),
@@ -194,5 +201,6 @@ fn build(
         let network = plan.walls.contains(&Wall::Network).then(|| File::open(format!("/proc/{pid}/ns/net")));
         inside.amend(&rest(), network.transpose().or_code(FAILED, "open the network namespace")?)?;
     }
+    channel.send_by(&(), vec![], Instant::now() + INTERNAL_STEP).or_code(FAILED, "release the runner")?;
     Ok((inside, findings.unwrap_or_default(), network))
 }

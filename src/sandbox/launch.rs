@@ -6,12 +6,12 @@ use super::facts::Inquiry;
 use super::inside::Amendment;
 use super::keeper::{self, Build, Builder, Built};
 use super::patience::Patience;
-use super::plan::{CANARY, Maker, Plan};
+use super::plan::{Maker, Plan};
 use super::{host, verify};
 
 use crate::contract::error::Context;
 use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::{MAX_RUNNER_FRAME, Probes, Setup};
+use crate::contract::runner::{MAX_RUNNER_FRAME, Probes};
 use crate::contract::state::Backend;
 use crate::contract::status::Protection;
 use crate::contract::{Code, Result};
@@ -127,16 +127,7 @@ impl Unverified {
         let Built { runner: pid, findings: Findings { protections, variables } } = built?;
         let (pid, network) = Pid::from_raw(pid).zip(network.pop()).ok_or(FAILED)?;
 
-        let mut runner = runner.accepting_at_most(MAX_RUNNER_FRAME);
-        let setup = Setup {
-            restrictions: plan.restrictions.clone(),
-            writable: plan.writable(),
-            host_sockets: plan.host_sockets.clone(),
-            canary: CANARY.into(),
-            limits: plan.process_limits,
-        };
-        runner.send_by(&setup, vec![], deadline()).or_code(FAILED, "set up the runner")?;
-
+        let runner = runner.accepting_at_most(MAX_RUNNER_FRAME);
         let network = Channel::new(network).accepting_at_most(MAX_RUNNER_FRAME);
         let image = (plan.maker != Maker::Realm).then(|| ImageEnv::new(variables, plan));
         let mut warnings = Vec::new();

@@ -17,6 +17,7 @@ mod native;
 pub mod patience;
 pub mod placeholder;
 pub mod plan;
+mod stage;
 pub mod toolchains;
 mod verify;
 mod whole_host;

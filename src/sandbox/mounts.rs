@@ -2,7 +2,8 @@
 //!
 //! Every path is opened without following symlinks, and used by descriptor from then on.
 
-use super::plan::{Access, Kind, Mount, STAGE};
+use super::plan::{Access, Kind, Mount};
+use super::stage::Stage;
 use crate::contract::error::Context;
 use crate::contract::{Code, Result};
 use crate::sys::dir::{self, Dir, Durability, proc_path, unrooted};
@@ -10,7 +11,6 @@ use crate::sys::mount::{self, INERT, READ_ONLY, Reach};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -79,9 +79,9 @@ fn overlay(host: &Dir, lower: &Path, layer: &Path) -> io::Result<OwnedFd> {
 
 /// Attaches prepared mounts below `root`, parents first.
 pub fn attach(root: &Dir, prepared: Vec<Prepared<'_>>) -> Result<()> {
-    let mut skeletons = Vec::new();
+    let (mut skeletons, mut stage) = (Vec::new(), Stage::default());
     for Prepared { mount, source } in prepared {
-        let outcome = attach_one(root, mount, source.as_ref());
+        let outcome = attach_one(root, &mut stage, mount, source.as_ref());
         outcome.or_code(Code::SandboxStartFailed, format_args!("attach {}", mount.target.display()))?;
         skeletons.extend(source.filter(|_| matches!(mount.kind, Kind::Memory { access: Access::ReadOnly, .. })));
     }
@@ -89,16 +89,16 @@ pub fn attach(root: &Dir, prepared: Vec<Prepared<'_>>) -> Result<()> {
     skeletons.into_iter().try_for_each(seal).or_code(Code::SandboxStartFailed, "make the skeleton read-only")
 }
 
-fn attach_one(root: &Dir, mount: &Mount, source: Option<&OwnedFd>) -> io::Result<()> {
+fn attach_one(root: &Dir, stage: &mut Stage, mount: &Mount, source: Option<&OwnedFd>) -> io::Result<()> {
     let target = unrooted(&mount.target);
     match (&mount.kind, source) {
         (_, Some(source)) if mount.make_target => mount::attach(source, make_point(root, target, is_folder(source)?)?),
         (_, Some(source)) => mount::attach(source, root.open_at(target, OFlags::PATH)?),
         (Kind::File { content }, _) if mount.make_target => {
-            mount::attach(staged_file(root, 0o444, content)?, make_point(root, target, false)?)
+            mount::attach(stage.file(root, 0o444, content)?, make_point(root, target, false)?)
         }
         (Kind::File { content }, _) => match root.open_at(target, OFlags::PATH) {
-            Ok(target) => mount::attach(staged_file(root, 0o444, content)?, target),
+            Ok(target) => mount::attach(stage.file(root, 0o444, content)?, target),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error),
         },
@@ -156,16 +156,4 @@ pub fn is_read_only(fd: impl AsFd) -> io::Result<bool> {
 /// A folder of the sandbox's own, writable even after its mount has become read-only.
 pub fn writable(folder: OwnedFd) -> io::Result<Dir> {
     Ok(if is_read_only(&folder)? { mount::writable_view(folder)? } else { folder }.into())
-}
-
-/// A detached, read-only mount of a new file.
-pub fn staged_file(root: &Dir, mode: u32, content: &str) -> io::Result<OwnedFd> {
-    let path = unrooted(Path::new(STAGE)).join("files").join(dir::staging_name()?);
-    let (folder, name) = cleared(root, &path)?;
-    let file = rustix::fs::openat(folder, name, OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
-    File::from(file).write_all(content.as_bytes())?;
-    let bound = mount::bind(root.open_at(&path, OFlags::PATH)?)?;
-    mount::restrict(&bound, INERT | READ_ONLY, Reach::Top)?;
-    Ok(bound)
 }

@@ -1,6 +1,7 @@
 //! The native backend: the things done to a new sandbox, in order, before the runner replaces this process.
 
 use super::plan::{HOSTNAME, Kind, Plan, RUNNER, Wall};
+use super::stage::Stage;
 use super::{guards, inside, mounts};
 use crate::contract::error::Context;
 use crate::contract::guard::Guard;
@@ -34,13 +35,6 @@ pub struct Started {
 
 /// A failure after this returns comes over `channel`, in place of the runner's greeting.
 pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
-    let namespace = |wall: &Wall| match wall {
-        Wall::Ipc => UnshareFlags::NEWIPC,
-        Wall::Uts => UnshareFlags::NEWUTS,
-        Wall::Cgroup => UnshareFlags::NEWCGROUP,
-        Wall::Network | Wall::NoCapabilities => UnshareFlags::empty(),
-    };
-    let always = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
     let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
     let (supplies, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
     let child = || {
@@ -48,7 +42,7 @@ pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
         best_effort(Channel::new(channel).send(&Hello::Err(error), vec![]), "the keeper then sees the channel close");
         1
     };
-    let pid = sys::process::fork(always | plan.walls.iter().map(namespace).collect(), child);
+    let pid = sys::process::fork(UnshareFlags::NEWUSER | UnshareFlags::NEWPID, child);
     Ok(Started { pid: pid.or_code(REFUSED, "create namespaces")?, supplies })
 }
 
@@ -57,9 +51,9 @@ impl Started {
     /// namespace and calls `reserve`. While that starts the runner, this places `guards`.
     ///
     /// When the first process has failed, this succeeds, since that process says why on its own channel.
-    pub fn finish(mut self, reserve: impl FnOnce() -> Result<()>, guards: &[Guard]) -> Result<()> {
+    pub fn finish(mut self, reserve: impl FnOnce() -> Result<()>, stage: &mut Stage, guards: &[Guard]) -> Result<()> {
         let network = self.within(|| {
-            sys::process::unshare_network().or_code(REFUSED, "create a network namespace")?;
+            sys::process::unshare(UnshareFlags::NEWNET).or_code(REFUSED, "create a network namespace")?;
             inside::set_up_network()?;
             File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
         });
@@ -71,7 +65,7 @@ impl Started {
             Ok(_) if outcome.is_err() => Ok(()),
             answer => {
                 let mounts = answer.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?;
-                self.within(|| guards::place(&inside::enter_mounts(mounts)?, guards))
+                self.within(|| guards::place(&inside::enter_mounts(mounts)?, stage, guards))
             }
         }
     }
@@ -92,6 +86,16 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
         .or_code(REFUSED, "map the user")?;
+
+    // Making these here, and not with the process, frees the keeper sooner.
+    let namespace = |wall: &Wall| match wall {
+        Wall::Ipc => UnshareFlags::NEWIPC,
+        Wall::Uts => UnshareFlags::NEWUTS,
+        Wall::Cgroup => UnshareFlags::NEWCGROUP,
+        Wall::Network | Wall::NoCapabilities => UnshareFlags::empty(),
+    };
+    let namespaces = UnshareFlags::NEWNS | plan.walls.iter().map(namespace).collect();
+    sys::process::unshare(namespaces).or_code(REFUSED, "create namespaces")?;
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).or_code(REFUSED, "make the mounts private")?;
 

@@ -6,7 +6,7 @@
 
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, unrooted};
-use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError};
+use landlock::{AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError};
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 use std::collections::BTreeMap;
@@ -25,18 +25,22 @@ pub fn is_placeholder(path: &Path) -> bool {
 /// Locks on placeholders, by the folder that they are in. Dropping it removes those that no other sandbox holds,
 /// and should be the last thing that its process does.
 #[derive(Default)]
-pub struct Held(BTreeMap<PathBuf, (Dir, Vec<(PathBuf, OwnedFd)>)>);
+pub struct Held {
+    places: BTreeMap<PathBuf, (Dir, Vec<(PathBuf, OwnedFd)>)>,
+    late_freeing: Option<RulesetCreated>,
+}
 
 impl Held {
     pub fn hold(&mut self, path: &Path) -> io::Result<()> {
         let (place, name) = dir::split(path)?;
         // Another sandbox may remove the folder, or its parent, between its being opened and locked.
         for _ in 0..ATTEMPTS {
-            let opened = self.0.remove(place).map_or_else(|| make_parent(place).map(|parent| (parent, Vec::new())), Ok);
+            let opened =
+                self.places.remove(place).map_or_else(|| make_parent(place).map(|parent| (parent, Vec::new())), Ok);
             let locked = opened.and_then(|(parent, mut locks)| {
                 let lock = lock(&parent, name);
                 let outcome = lock.map(|lock| locks.push((name.into(), lock)));
-                self.0.extend((!locks.is_empty()).then(|| (place.into(), (parent, locks))));
+                self.places.extend((!locks.is_empty()).then(|| (place.into(), (parent, locks))));
                 outcome
             });
             match locked {
@@ -47,18 +51,23 @@ impl Held {
         }
         Err(Errno::BUSY.into())
     }
+
+    /// Makes the removal that follows quicker. It changes nothing yet, so the sandbox may still be running.
+    pub fn prepare_removal(&mut self) {
+        let folders = self
+            .places
+            .values()
+            .flat_map(|(parent, locks)| locks.iter().map(|(_, lock)| lock.as_fd()).chain([parent.as_fd()]));
+        if !self.places.is_empty() {
+            self.late_freeing = free_after_exit(folders).ok();
+        }
+    }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if !self.0.is_empty() {
-            let folders = self
-                .0
-                .values()
-                .flat_map(|(parent, locks)| locks.iter().map(|(_, lock)| lock.as_fd()).chain([parent.as_fd()]));
-            best_effort(free_after_exit(folders), "removing them then takes longer");
-        }
-        for (place, (parent, locks)) in std::mem::take(&mut self.0).into_iter().rev() {
+        best_effort(self.late_freeing.take().map(RulesetCreated::restrict_self).transpose(), "removal is then slower");
+        for (place, (parent, locks)) in std::mem::take(&mut self.places).into_iter().rev() {
             for (name, lock) in locks {
                 best_effort(remove(&parent, &name, lock), "another sandbox holds it, or it is no longer Realm's");
             }
@@ -70,9 +79,9 @@ impl Drop for Held {
 /// Freeing a removed folder's block can wait on the disk, and falls to whoever lets go of it last. A Landlock rule holds
 /// on to its folder, without keeping the filesystem busy, until the kernel drops the rule some time after this process
 /// has gone. The price is that this process can no longer make block devices, mount anything or gain privileges.
-fn free_after_exit<'a>(folders: impl Iterator<Item = BorrowedFd<'a>>) -> Result<(), RulesetError> {
+fn free_after_exit<'a>(folders: impl Iterator<Item = BorrowedFd<'a>>) -> Result<RulesetCreated, RulesetError> {
     let rules = folders.map(|folder| Ok::<_, RulesetError>(PathBeneath::new(folder, AccessFs::MakeBlock)));
-    Ruleset::default().handle_access(AccessFs::MakeBlock)?.create()?.add_rules(rules)?.restrict_self().map(drop)
+    Ruleset::default().handle_access(AccessFs::MakeBlock)?.create()?.add_rules(rules)
 }
 
 fn make(parent: &Dir, name: &Path, mode: u32) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use super::cgroup::Cgroup;
 use super::toolchains::SYSTEM_FOLDERS;
 use crate::contract::guard::{Action, Guard};
-use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction};
+use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction, Setup};
 use crate::contract::{Code, Result};
 use crate::policy::Limits;
 use crate::policy::resolve::is_inside;
@@ -336,8 +336,19 @@ impl Plan {
         self.guards[start..].to_vec()
     }
 
+    /// What the runner is to do to itself.
+    pub fn setup(&self) -> Setup {
+        Setup {
+            restrictions: self.restrictions.clone(),
+            writable: self.writable(),
+            host_sockets: self.host_sockets.clone(),
+            canary: CANARY.into(),
+            limits: self.process_limits,
+        }
+    }
+
     /// The folders in which commands may write.
-    pub fn writable(&self) -> Vec<PathBuf> {
+    fn writable(&self) -> Vec<PathBuf> {
         let is_open = |mount: &&Mount| {
             let is_special = matches!(mount.kind, Kind::Proc | Kind::Terminals | Kind::Seed { .. });
             mount.kind.access() == Access::Writable && !is_special && mount.target != Path::new(CANARY)

@@ -28,16 +28,10 @@ pub fn fork(namespaces: UnshareFlags, child: impl FnOnce() -> i32) -> io::Result
     }
 }
 
-/// Gives this process its own copy of the mount table.
-pub fn unshare_mounts() -> io::Result<()> {
-    // SAFETY: a new mount namespace leaves the descriptor table, which is what could be unsound to split, alone.
-    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
-}
-
-/// Gives this process an empty network namespace.
-pub fn unshare_network() -> io::Result<()> {
-    // SAFETY: as in `unshare_mounts`.
-    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
+/// Moves this process into new namespaces of the kinds given.
+pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: the descriptor table, which is what could be unsound to split, is left out.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
 
 /// The user namespace that owns `namespace`.
