@@ -93,9 +93,9 @@ impl Placer<'_> {
     /// that nobody can enter, and mounted on there.
     fn pin(&mut self, target: &OwnedFd) -> io::Result<()> {
         let bound = read_only_bind(target)?;
-        mount::attach(&bound, self.stage.closed_slot(self.root)?)?;
-        let cap = mounts::memory(1, "0")?;
-        mount::restrict(&cap, READ_ONLY, Reach::Top)?;
+        let slot = self.stage.closed_slot(self.root)?;
+        let cap = read_only_bind(&slot)?;
+        mount::attach(&bound, slot)?;
         mount::attach(cap, bound)
     }
 
@@ -106,7 +106,7 @@ impl Placer<'_> {
     }
 }
 
-fn read_only_bind(source: &OwnedFd) -> io::Result<OwnedFd> {
+fn read_only_bind(source: impl AsFd) -> io::Result<OwnedFd> {
     let bound = mount::bind(source)?;
     mount::restrict(&bound, READ_ONLY, Reach::Tree)?;
     Ok(bound)

@@ -102,10 +102,7 @@ fn attach_one(root: &Dir, stage: &mut Stage, mount: &Mount, source: Option<&Owne
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error),
         },
-        (Kind::Link { to }, _) => {
-            let (parent, name) = cleared(root, target)?;
-            Ok(rustix::fs::symlinkat(to, parent, name)?)
-        }
+        (Kind::Link { to }, _) => put(root, target, |parent, name| rustix::fs::symlinkat(to, parent, name)),
         (Kind::Seed { content }, _) => {
             let (parent, name) = cleared(root, target)?;
             parent.replace(name, Durability::Cached, |file| file.write_all(content.as_bytes()))
@@ -126,13 +123,20 @@ pub fn make_point(root: &Dir, target: &Path, folder: bool) -> io::Result<OwnedFd
             return Ok(existing);
         }
     }
-    let (parent, name) = cleared(root, target)?;
-    if folder {
-        rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755))?;
-    } else {
-        rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0)?;
-    }
+    put(root, target, |parent, name| match folder {
+        true => rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755)),
+        false => rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0),
+    })?;
     root.open_at(target, OFlags::PATH)
+}
+
+/// Has `make` create `target`, and clears the way for it if that fails.
+fn put(root: &Dir, target: &Path, make: impl Fn(&Dir, &Path) -> rustix::io::Result<()>) -> io::Result<()> {
+    let (parent, name) = dir::split(target)?;
+    if !root.dir(parent).is_ok_and(|parent| make(&parent, name).is_ok()) {
+        make(&cleared(root, target)?.0, name)?;
+    }
+    Ok(())
 }
 
 /// A writable descriptor of the parent of `target`, with nothing at that name.

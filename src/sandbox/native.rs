@@ -47,35 +47,40 @@ pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
 }
 
 impl Started {
-    /// Does from outside what need not hold up the first process. While that makes the mounts, this makes the network
-    /// namespace and calls `reserve`. While that starts the runner, this places `guards`.
+    /// Does from outside what need not hold up the first process. While that makes the mounts, this calls `reserve`
+    /// and makes the network namespace. While that starts the runner, this places `guards`.
     ///
     /// When the first process has failed, this succeeds, since that process says why on its own channel.
     pub fn finish(mut self, reserve: impl FnOnce() -> Result<()>, stage: &mut Stage, guards: &[Guard]) -> Result<()> {
-        let network = self.within(|| {
-            sys::process::unshare(UnshareFlags::NEWNET).or_code(REFUSED, "create a network namespace")?;
-            inside::set_up_network()?;
-            File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
-        });
-        let outcome = network.as_ref().map(drop).map_err(Clone::clone);
-        let sent = self.supplies.send(&outcome, network.into_iter().map(Into::into).collect());
-        reserve()?;
-        match sent.and_then(|()| self.supplies.receive_by::<()>(Some(Instant::now() + INTERNAL_STEP))) {
-            Err(ChannelError::Closed) => Ok(()),
-            Ok(_) if outcome.is_err() => Ok(()),
-            answer => {
-                let mounts = answer.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?;
-                self.within(|| guards::place(&inside::enter_mounts(mounts)?, stage, guards))
+        let work = || {
+            // This needs the user's own powers, which entering the sandbox gives up.
+            reserve()?;
+            let network = self.enter().and_then(|()| make_network());
+            let outcome = network.as_ref().map(drop).map_err(Clone::clone);
+            let sent = self.supplies.send(&outcome, network.into_iter().map(Into::into).collect());
+            match sent.and_then(|()| self.supplies.receive_by::<()>(Some(Instant::now() + INTERNAL_STEP))) {
+                Err(ChannelError::Closed) => Ok(()),
+                Ok(_) if outcome.is_err() => Ok(()),
+                answer => {
+                    let mounts = answer.or_code(FAILED, "hear from the sandbox")?.1.pop().ok_or(FAILED)?;
+                    guards::place(&inside::enter_mounts(mounts)?, stage, guards)
+                }
             }
-        }
+        };
+        // No command exists yet, so the helper may share the keeper's memory.
+        sys::aside::run(work).or_code(FAILED, "start a helper")?
     }
 
-    /// Does `work` in the sandbox's user namespace. No command exists yet, so the helper may share the keeper's memory.
-    fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn enter(&self) -> Result<()> {
         let user = File::open(format!("/proc/{}/ns/user", self.pid)).or_code(REFUSED, "find the user namespace")?;
-        let enter = || move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace");
-        sys::aside::run(|| enter().and_then(|()| work())).or_code(FAILED, "start a helper")?
+        move_into_link_name_space(user.as_fd(), None).or_code(REFUSED, "enter the user namespace")
     }
+}
+
+fn make_network() -> Result<File> {
+    sys::process::unshare(UnshareFlags::NEWNET).or_code(REFUSED, "create a network namespace")?;
+    inside::set_up_network()?;
+    File::open("/proc/self/ns/net").or_code(FAILED, "open the network namespace")
 }
 
 fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Channel) -> Result<Infallible> {

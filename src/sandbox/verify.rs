@@ -16,9 +16,10 @@ use crate::sys::dir::{Dir, unrooted};
 use rustix::fs::OFlags;
 use rustix::process::Pid;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 const NAMESPACES: [(&str, &str); 7] = [
     ("user", "user-namespace"),
@@ -68,7 +69,7 @@ pub fn verify(pid: Pid, plan: &Plan, probes: impl FnOnce() -> Result<Probes>) ->
     let folder = PathBuf::from(format!("/proc/{pid}"));
     let devices = namespaces(&folder, &mut report)
         .and_then(|()| filesystem(&folder, plan, &mut mounts))
-        .and_then(|()| fs::read_to_string(folder.join("net/dev")));
+        .and_then(|()| text(&folder.join("net/dev")));
     let probes = probes()?;
     devices
         .and_then(|devices| process(&folder, &probes, &devices, plan, &mut report))
@@ -82,20 +83,31 @@ pub fn verify(pid: Pid, plan: &Plan, probes: impl FnOnce() -> Result<Probes>) ->
     Err(Code::VerificationFailed.with(format_args!("missing: {}", report.missing.join(", "))).fix("run `realm doctor`"))
 }
 
+/// A file in /proc has no size, so the standard library would start with reads of a few bytes.
+fn read(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    File::open(file)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn text(file: &Path) -> io::Result<String> {
+    read(file).map(|bytes| String::from_utf8_lossy(&bytes).into())
+}
+
 fn field<'a>(text: &'a str, name: &str) -> &'a str {
     text.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim()
 }
 
 fn namespaces(folder: &Path, report: &mut Report) -> io::Result<()> {
+    let (theirs, ours) = (Dir::open(&folder.join("ns"))?, Dir::open("/proc/self/ns".as_ref())?);
     for (file, name) in NAMESPACES {
-        let identity = |process: &Path| process.join("ns").join(file).read_link();
-        report.require(name, identity(folder)? != identity(Path::new("/proc/self"))?, "it is not the host's");
+        let identity = |process: &Dir| rustix::fs::readlinkat(process, file, Vec::new());
+        report.require(name, identity(&theirs)? != identity(&ours)?, "it is not the host's");
     }
     Ok(())
 }
 
 fn process(folder: &Path, probes: &Probes, devices: &str, plan: &Plan, report: &mut Report) -> io::Result<()> {
-    let status = fs::read_to_string(folder.join("status"))?;
+    let status = text(&folder.join("status"))?;
     let is_empty = |set| u64::from_str_radix(field(&status, set), 16) == Ok(0);
     let powerless = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"].into_iter().all(is_empty);
     report.require("no-capabilities", powerless, "all five sets are empty");
@@ -139,7 +151,7 @@ fn is_loopback_only(devices: &str) -> bool {
 
 fn filesystem(folder: &Path, plan: &Plan, report: &mut Report) -> io::Result<()> {
     let root = Dir::open(&folder.join("root"))?;
-    let table = fs::read(folder.join("mountinfo"))?;
+    let table = read(&folder.join("mountinfo"))?;
     let writable: Vec<PathBuf> = table.split(|&byte| byte == b'\n').filter_map(writable_mount_point).collect();
     // An engine's own devices stay in the table, under the plan's.
     let is_covered = |point: &Path| match root.open_at(unrooted(point), OFlags::PATH) {
@@ -196,20 +208,20 @@ fn writable_mount_point(line: &[u8]) -> Option<PathBuf> {
 }
 
 fn is_as_planned(root: &Dir, mount: &Mount) -> io::Result<bool> {
-    let opened = || root.open_at(unrooted(&mount.target), OFlags::PATH);
+    if matches!(mount.kind, Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. }) {
+        return Ok(true);
+    }
+    let found = root.open_at(unrooted(&mount.target), OFlags::PATH)?;
     let is_same = |source: &Path| {
-        let (inside, outside) = (rustix::fs::fstat(opened()?)?, rustix::fs::stat(source)?);
+        let (inside, outside) = (rustix::fs::fstat(&found)?, rustix::fs::stat(source)?);
         io::Result::Ok((inside.st_dev, inside.st_ino) == (outside.st_dev, outside.st_ino))
     };
-    let is_of_type = |magic| io::Result::Ok(rustix::fs::fstatfs(opened()?)?.f_type == magic as rustix::fs::FsWord);
+    let is_of_type = |magic| io::Result::Ok(rustix::fs::fstatfs(&found)?.f_type == magic as rustix::fs::FsWord);
     Ok(match &mount.kind {
         Kind::Host(_) | Kind::Device => is_same(&mount.target)?,
         Kind::Private { source, .. } => is_same(source)?,
-        Kind::Layered { .. } => is_of_type(libc::OVERLAYFS_SUPER_MAGIC)? || is_read_only(opened()?)?,
-        Kind::Image | Kind::Memory { .. } | Kind::Proc | Kind::Terminals => {
-            crate::sys::mount::is_mount_point(opened()?)? && !is_same(&mount.target).unwrap_or(false)
-        }
-        Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. } => true,
+        Kind::Layered { .. } => is_of_type(libc::OVERLAYFS_SUPER_MAGIC)? || is_read_only(&found)?,
+        _ => crate::sys::mount::is_mount_point(&found)? && !is_same(&mount.target).unwrap_or(false),
     })
 }
 
@@ -221,8 +233,8 @@ fn is_placed(root: &Dir, guard: &Guard) -> io::Result<bool> {
 fn limits(folder: &Path, pid: Pid, plan: &Plan, report: &mut Report) -> io::Result<()> {
     let (asked, fallback) = (plan.limits, plan.process_limits);
     let hard_limit = |name| {
-        let text = fs::read_to_string(folder.join("limits")).unwrap_or_default();
-        field(&text, name).split_whitespace().nth(1).and_then(|value| value.parse::<u64>().ok())
+        let table = text(&folder.join("limits")).unwrap_or_default();
+        field(&table, name).split_whitespace().nth(1).and_then(|value| value.parse::<u64>().ok())
     };
     let within = |name, limit: u64| hard_limit(name).is_some_and(|found| found <= limit);
     let processors = rustix::thread::sched_getaffinity(Some(pid))?.count() as usize;
