@@ -208,20 +208,20 @@ fn writable_mount_point(line: &[u8]) -> Option<PathBuf> {
 }
 
 fn is_as_planned(root: &Dir, mount: &Mount) -> io::Result<bool> {
-    if matches!(mount.kind, Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. }) {
-        return Ok(true);
-    }
-    let found = root.open_at(unrooted(&mount.target), OFlags::PATH)?;
+    let opened = || root.open_at(unrooted(&mount.target), OFlags::PATH);
     let is_same = |source: &Path| {
-        let (inside, outside) = (rustix::fs::fstat(&found)?, rustix::fs::stat(source)?);
+        let (inside, outside) = (rustix::fs::fstat(opened()?)?, rustix::fs::stat(source)?);
         io::Result::Ok((inside.st_dev, inside.st_ino) == (outside.st_dev, outside.st_ino))
     };
-    let is_of_type = |magic| io::Result::Ok(rustix::fs::fstatfs(&found)?.f_type == magic as rustix::fs::FsWord);
+    let is_of_type = |magic| io::Result::Ok(rustix::fs::fstatfs(opened()?)?.f_type == magic as rustix::fs::FsWord);
     Ok(match &mount.kind {
         Kind::Host(_) | Kind::Device => is_same(&mount.target)?,
         Kind::Private { source, .. } => is_same(source)?,
-        Kind::Layered { .. } => is_of_type(libc::OVERLAYFS_SUPER_MAGIC)? || is_read_only(&found)?,
-        _ => crate::sys::mount::is_mount_point(&found)? && !is_same(&mount.target).unwrap_or(false),
+        Kind::Layered { .. } => is_of_type(libc::OVERLAYFS_SUPER_MAGIC)? || is_read_only(opened()?)?,
+        Kind::Image | Kind::Memory { .. } | Kind::Proc | Kind::Terminals => {
+            crate::sys::mount::is_mount_point(opened()?)? && !is_same(&mount.target).unwrap_or(false)
+        }
+        Kind::Link { .. } | Kind::File { .. } | Kind::Seed { .. } => true,
     })
 }
 
