@@ -166,7 +166,7 @@ impl Bench {
         std::fs::create_dir_all(self.root.join("own/realm")).expect("a folder");
         std::fs::write(&config, json!({"backend": "podman", "image": image}).to_string()).expect("a file");
         self.run("small", "realm up");
-        let owner = realm::contract::text::sha256(self.root.join("own/realm").as_os_str().as_encoded_bytes());
+        let owner = realm::protocol::text::sha256(self.root.join("own/realm").as_os_str().as_encoded_bytes());
         let podman = "podman --log-level=error";
         let name = self.output(".", &format!("{podman} ps --quiet --filter label=realm.owner={}", &owner[..20]));
         let mut peer = || self.run("small", &format!("{podman} exec {} /bin/true", name.trim()));

@@ -6,29 +6,19 @@
 compile_error!("Realm runs only on Linux. On Windows use WSL2; on macOS use a Linux virtual machine.");
 
 #[forbid(unsafe_code)]
-pub mod anda;
-#[forbid(unsafe_code)]
-pub mod audit;
-#[forbid(unsafe_code)]
-pub mod contract;
-#[forbid(unsafe_code)]
 pub mod daemon;
-#[forbid(unsafe_code)]
-pub mod dispatch;
 #[forbid(unsafe_code)]
 pub mod egress;
 #[forbid(unsafe_code)]
-pub mod files;
-#[forbid(unsafe_code)]
-pub mod history;
+pub mod frontends;
 #[forbid(unsafe_code)]
 pub mod policy;
 #[forbid(unsafe_code)]
-pub mod runner;
+pub mod protocol;
 #[forbid(unsafe_code)]
 pub mod sandbox;
 #[forbid(unsafe_code)]
-pub mod session;
-#[forbid(unsafe_code)]
-pub mod surface;
+pub mod services;
 pub mod sys;
+#[forbid(unsafe_code)]
+pub mod workspace;

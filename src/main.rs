@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use realm::contract::control::Env;
-use realm::contract::text::OsText;
+use realm::protocol::control::Env;
+use realm::protocol::text::OsText;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
@@ -17,9 +17,9 @@ fn main() -> anyhow::Result<ExitCode> {
         arguments.insert(1, role);
     }
     match arguments.get(1).and_then(|word| word.to_str()) {
-        Some("runner") => return Ok(realm::runner::run(&arguments[2..], &env).into()),
-        Some("keeper") => realm::sandbox::keeper::run(None)?,
-        _ => return Ok(realm::surface::cli::run(arguments, env).into()),
+        Some("runner") => return Ok(realm::sandbox::linux::runner::run(&arguments[2..], &env).into()),
+        Some("monitor") => realm::sandbox::monitor::run(None)?,
+        _ => return Ok(realm::frontends::cli::run(arguments, env).into()),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use realm::contract::control::ToDaemon;
-use realm::contract::runner::{FromNetwork, FromRunner, Vitals};
-use realm::contract::stored;
+use realm::protocol::control::ToDaemon;
+use realm::protocol::runner::{FromNetwork, FromRunner, Vitals};
+use realm::protocol::stored;
 use realm::egress::proxy::{self, Protocol, Step};
-use realm::history::journal::{Change, Header};
+use realm::workspace::history::journal::{Change, Header};
 use realm::policy::config::AndaUrl;
 use realm::policy::hosts::{AllowRule, Host};
 use realm::policy::image::PinnedImage;
@@ -50,8 +50,8 @@ fn hosts(text: &str) {
 }
 
 fn records(bytes: &[u8]) {
-    drop(stored::decode::<realm::session::record::Record>(bytes, Path::new("")).map(|record| record.orphaned()));
-    drop(stored::decode::<realm::audit::Record>(bytes, Path::new("")));
+    drop(stored::decode::<realm::daemon::record::Record>(bytes, Path::new("")).map(|record| record.orphaned()));
+    drop(stored::decode::<realm::services::audit::Record>(bytes, Path::new("")));
     drop(stored::decode::<Header>(bytes, Path::new("")));
     drop(serde_json::from_slice::<Vec<Change>>(bytes));
 }
@@ -62,10 +62,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         0 => frames(bytes),
         1 => proxy_request(&Protocol::Unknown, bytes),
         2 => proxy_request(&Protocol::Socks, bytes),
-        3 => drop(realm::surface::rpc::Reader::default().feed(bytes)),
+        3 => drop(realm::frontends::rpc::Reader::default().feed(bytes)),
         4 => hosts(&String::from_utf8_lossy(bytes)),
         5 => records(bytes),
         6 => drop((json_file::decode(bytes), Policy::parse(bytes, Path::new("")))),
-        _ => drop(realm::audit::redact::command(&[String::from_utf8_lossy(bytes).into()], &["a known value"])),
+        _ => drop(realm::services::audit::redact::command(&[String::from_utf8_lossy(bytes).into()], &["a known value"])),
     }
 });

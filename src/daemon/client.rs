@@ -1,11 +1,11 @@
 //! A surface's connection to the daemon.
 
-use super::control;
-use crate::contract::control::{Caller, Greeting, Request, ToClient, ToDaemon};
-use crate::contract::error::Context;
-use crate::contract::limits::{DAEMON_START, INTERNAL_STEP};
-use crate::contract::{Code, Error, Result, VERSION};
+use super::socket;
 use crate::policy::dirs::Dirs;
+use crate::protocol::control::{Caller, Greeting, Request, ToClient, ToDaemon};
+use crate::protocol::error::Context;
+use crate::protocol::limits::{DAEMON_START, INTERNAL_STEP};
+use crate::protocol::{Code, Error, Result, VERSION};
 use crate::sys::channel::{Channel, ChannelError, Received};
 use crate::sys::{best_effort, wait};
 use rustix::event::PollFlags;
@@ -33,11 +33,11 @@ impl Client {
     pub fn find(dirs: &Dirs, caller: &Caller) -> Result<Option<Self>> {
         let deadline = Instant::now() + DAEMON_START;
         loop {
-            if let Some(stream) = control::connect(&dirs.socket()) {
+            if let Some(stream) = socket::connect(&dirs.socket()) {
                 return Self::greet(stream, caller).map(Some);
             }
-            let Some((daemon, socket)) = control::holder(dirs) else { return Ok(None) };
-            if let Some(stream) = control::connect(&socket) {
+            let Some((daemon, socket)) = socket::holder(dirs) else { return Ok(None) };
+            if let Some(stream) = socket::connect(&socket) {
                 return Self::greet(stream, caller).map(Some);
             } else if Instant::now() > deadline {
                 return Err(start_timeout(dirs));
@@ -108,7 +108,7 @@ impl Client {
 
     /// A descriptor that becomes readable when the daemon has exited.
     pub fn daemon(&self) -> Result<OwnedFd> {
-        let pid = control::same_user(&self.channel).ok_or(Code::DaemonUnreachable)?;
+        let pid = socket::same_user(&self.channel).ok_or(Code::DaemonUnreachable)?;
         rustix::process::pidfd_open(pid, PidfdFlags::empty()).or_code(Code::DaemonUnreachable, "find the daemon")
     }
 }
@@ -133,8 +133,8 @@ fn start_timeout(dirs: &Dirs) -> Error {
 
 /// Returns when the new daemon is listening, or has left the job to another.
 fn spawn_daemon(dirs: &Dirs, caller: &Caller, deadline: Instant) -> Result<()> {
-    control::claim_folder(&dirs.state)?;
-    control::claim_folder(&dirs.runtime)?;
+    socket::claim_folder(&dirs.state)?;
+    socket::claim_folder(&dirs.runtime)?;
     let path = dirs.daemon_log();
     if path.metadata().is_ok_and(|found| found.len() > LOG_BYTES) {
         best_effort(std::fs::rename(&path, path.with_extension("log.1")), "another client may have done it");
@@ -159,7 +159,7 @@ fn spawn_daemon(dirs: &Dirs, caller: &Caller, deadline: Instant) -> Result<()> {
         .take()
         .map_or(Ok(()), |out| wait::ready(out, PollFlags::IN, Some(deadline)))
         .map_err(|_| start_timeout(dirs))?;
-    if control::holder(dirs).is_none_or(|(pid, _)| pid != rustix::process::Pid::from_child(&child))
+    if socket::holder(dirs).is_none_or(|(pid, _)| pid != rustix::process::Pid::from_child(&child))
         && !child.wait().doing("start the daemon")?.success()
     {
         return Err(start_timeout(dirs).caused_by(Code::IoFailed));

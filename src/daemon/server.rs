@@ -1,15 +1,15 @@
 //! The event loop.
 
-use super::control;
-use crate::audit::log;
-use crate::contract::control::{Greeting, ToClient, ToDaemon};
-use crate::contract::error::Context;
-use crate::contract::limits::CLIENTS;
-use crate::contract::{Code, Error, Result, VERSION};
-use crate::dispatch::token::Source;
-use crate::dispatch::{Client, Dispatcher};
+use super::socket;
+use crate::daemon::dispatch::token::Source;
+use crate::daemon::dispatch::{Client, Dispatcher};
+use crate::daemon::record;
 use crate::policy::dirs::Dirs;
-use crate::session::record;
+use crate::protocol::control::{Greeting, ToClient, ToDaemon};
+use crate::protocol::error::Context;
+use crate::protocol::limits::CLIENTS;
+use crate::protocol::{Code, Error, Result, VERSION};
+use crate::services::log;
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::{self, best_effort};
 use mio::{Events, Interest, Poll};
@@ -55,10 +55,10 @@ pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
     let signals = UnixStream::pair()
         .and_then(|(read, write)| SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP]));
     let signals = signals.doing("catch signals")?;
-    let Some(_lock) = control::lock(&dirs)? else { return Ok(()) };
+    let Some(_lock) = socket::lock(&dirs)? else { return Ok(()) };
     record::reap(&dirs).unwrap_or_else(|error| log::error(&error));
 
-    let (poll, listener) = (Poll::new().doing("start the event loop")?, control::listen(&dirs)?);
+    let (poll, listener) = (Poll::new().doing("start the event loop")?, socket::listen(&dirs)?);
     let dispatcher = Source::Listener
         .watch(poll.registry(), &listener, Interest::READABLE)
         .and_then(|()| Source::Signals.watch(poll.registry(), signals.get_read(), Interest::READABLE))
@@ -121,7 +121,7 @@ impl Server {
 
     fn listen_again(&mut self) {
         self.accept();
-        let listener = control::listen(&self.dirs).and_then(|listener| {
+        let listener = socket::listen(&self.dirs).and_then(|listener| {
             Source::Listener
                 .watch(self.poll.registry(), &listener, Interest::READABLE)
                 .doing("watch the socket")
@@ -156,7 +156,7 @@ impl Server {
         while let Ok((stream, _)) = self.listener.accept() {
             let id = self.dispatcher.next_id();
             let interest = Interest::READABLE | Interest::WRITABLE;
-            if control::same_user(&stream).is_some()
+            if socket::same_user(&stream).is_some()
                 && Source::Client(id).watch(self.poll.registry(), &stream, interest).is_ok()
             {
                 self.last_needed = Instant::now();
@@ -194,6 +194,7 @@ impl Server {
                 }
                 (ToDaemon::Signal { id: number, signal }, _) => self.dispatcher.signal(id, number, signal),
                 (ToDaemon::Cancel { id: number }, _) => self.dispatcher.cancel(id, Some(number)),
+                (ToDaemon::Ping, _) => channel.send(&ToClient::Pong, vec![])?,
                 (ToDaemon::Discard, _) => fds.into_iter().for_each(|pipe| self.dispatcher.discard(pipe)),
             }
         }

@@ -4,10 +4,10 @@ use super::proxy::{self, MAX_HEAD_BYTES, Protocol, Step};
 use super::pump::{Flow, Progress};
 use super::upstream::Proxy;
 use super::{Decision, Shared};
-use crate::contract::denial::Denial;
-use crate::contract::limits::CONNECT;
-use crate::contract::runner::ToNetwork;
 use crate::policy::hosts::{Host, HostRules, Route, join_port};
+use crate::protocol::denial::Denial;
+use crate::protocol::limits::CONNECT;
+use crate::protocol::runner::ToNetwork;
 use crate::sys::{self, best_effort};
 use mio::net::TcpStream;
 use rustix::io::Errno;
@@ -148,7 +148,7 @@ impl Link {
     }
 
     fn refuse(&mut self, shared: &mut Shared, denial: Denial) {
-        let text = (shared.reword)(denial.clone()).to_string();
+        let text = denial.to_string();
         self.decided(shared, Some(denial));
         self.fail(shared, libc::EACCES, &text);
     }

@@ -9,10 +9,10 @@ pub mod proxy;
 mod pump;
 pub mod upstream;
 
-use crate::contract::denial::Denial;
-use crate::contract::limits::CONNECTIONS_PER_SESSION;
-use crate::contract::runner::{FromNetwork, ToNetwork};
 use crate::policy::hosts::{Host, HostRules};
+use crate::protocol::denial::Denial;
+use crate::protocol::limits::CONNECTIONS_PER_SESSION;
+use crate::protocol::runner::{FromNetwork, ToNetwork};
 use crate::sys::best_effort;
 use crate::sys::channel::Channel;
 use link::{Client, Link};
@@ -47,7 +47,6 @@ struct Shared {
     lookups: Lookups,
     pipes: pump::Pipes,
     decisions: Vec<Decision>,
-    reword: fn(Denial) -> Denial,
 }
 
 impl Shared {
@@ -82,16 +81,8 @@ impl Egress {
         let poll = Poll::new()?;
         poll.registry().register(&mut SourceFd(&channel.as_fd().as_raw_fd()), CHANNEL, BOTH)?;
         let lookups = Lookups::new(mio::Waker::new(poll.registry(), LOOKUPS)?);
-        let shared = Shared {
-            poll,
-            channel,
-            rules,
-            upstream,
-            lookups,
-            pipes: Default::default(),
-            decisions: Vec::new(),
-            reword: |denial| denial,
-        };
+        let shared =
+            Shared { poll, channel, rules, upstream, lookups, pipes: Default::default(), decisions: Vec::new() };
         let (links, awaited, ports, unfinished) = Default::default();
         // Link ids stay clear of the runner's own request ids, since `Stream` frames carry either.
         Ok(Self {
@@ -105,12 +96,6 @@ impl Egress {
             earliest: None,
             last_id: 1 << 48,
         })
-    }
-
-    /// Has `reword` change each denial that a proxy's client is sent.
-    pub fn rewording(mut self, reword: fn(Denial) -> Denial) -> Self {
-        self.shared.reword = reword;
-        self
     }
 
     /// When `turn` must next be called even if the descriptor stays quiet.

@@ -2,10 +2,10 @@
 
 use super::Egress;
 use super::link::Client;
-use crate::contract::error::Context;
-use crate::contract::runner::ToNetwork;
-use crate::contract::status::PublishedPort;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::runner::ToNetwork;
+use crate::protocol::status::PublishedPort;
+use crate::protocol::{Code, Result};
 use mio::net::TcpListener;
 use mio::{Interest, Token};
 use std::net::{Ipv4Addr, Ipv6Addr};

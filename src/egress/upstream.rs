@@ -1,8 +1,8 @@
 //! The user's own proxy. Its credentials stay in the daemon.
 
-use crate::contract::control::Env;
 use crate::policy::address::block_contains;
 use crate::policy::hosts::{Host, split_port};
+use crate::protocol::control::Env;
 use base64::prelude::*;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,9 +2,9 @@
 
 use super::image::PinnedImage;
 use super::json_file;
-use crate::contract::schema::{Schema, bundled};
-use crate::contract::state::Backend;
-use crate::contract::{Code, Result};
+use crate::protocol::schema::{Schema, bundled};
+use crate::protocol::state::Backend;
+use crate::protocol::{Code, Result};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use ureq::http::Uri;

@@ -1,7 +1,7 @@
 //! Where Realm keeps its files.
 
-use crate::contract::control::Env;
-use crate::contract::{Code, Result, text};
+use crate::protocol::control::Env;
+use crate::protocol::{Code, Result, text};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 

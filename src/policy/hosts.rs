@@ -1,8 +1,8 @@
 //! Host names, host patterns and the egress decision, as pure functions.
 
 use super::address::Range;
-use crate::contract::denial::{Denial, Evidence, Rule};
-use crate::contract::text::{shell_word, shorten};
+use crate::protocol::denial::{Denial, Evidence, Rule, SettingsKind};
+use crate::protocol::text::{shell_word, shorten};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -201,6 +201,8 @@ pub enum Route {
 pub struct HostRules {
     pub allow: Vec<AllowRule>,
     pub deny: Vec<DenyRule>,
+    /// Where these came from, and so where a refusal tells the user to change them.
+    pub source: SettingsKind,
 }
 
 impl HostRules {
@@ -212,10 +214,10 @@ impl HostRules {
         let matching = || self.allow.iter().filter(|rule| rule.matches(host, port));
         let pinned = matching().find_map(|rule| rule.address);
         if self.denies(host, port) || pinned.is_some_and(|address| self.denies(&Host::Address(address), port)) {
-            return Err(refusal(Rule::EgressDeny, host, port, "is denied by egressDeny".into(), ""));
+            return Err(self.refusal(Rule::EgressDeny, host, port, "is denied by egressDeny".into(), ""));
         }
         if matching().next().is_none() {
-            return Err(refusal(Rule::EgressAllow, host, port, "is not an allowed destination".into(), ""));
+            return Err(self.refusal(Rule::EgressAllow, host, port, "is not an allowed destination".into(), ""));
         }
         Ok(match (pinned, host) {
             (Some(address), _) | (None, &Host::Address(address)) => Route::Direct(vec![address]),
@@ -229,7 +231,7 @@ impl HostRules {
     /// Whether an allowed name may be dialled at the address that it resolved to.
     pub fn check_address(&self, host: &Host, port: u16, address: IpAddr, private: bool) -> Result<(), Denial> {
         if self.denies(&Host::Address(address.to_canonical()), port) {
-            return Err(refusal(Rule::EgressDeny, host, port, "resolves to an address in egressDeny".into(), ""));
+            return Err(self.refusal(Rule::EgressDeny, host, port, "resolves to an address in egressDeny".into(), ""));
         }
         let range = Range::of(address);
         let option = match range {
@@ -238,23 +240,24 @@ impl HostRules {
             Range::Private => " --private".into(),
             _ => format!(" --address {address}"),
         };
-        Err(refusal(Rule::EgressAddress, host, port, format!("resolves to {}", range.describe()), &option))
+        Err(self.refusal(Rule::EgressAddress, host, port, format!("resolves to {}", range.describe()), &option))
     }
-}
 
-fn refusal(rule: Rule, host: &Host, port: u16, reason: String, option: &str) -> Denial {
-    let fix = match rule {
-        Rule::EgressDeny => "to allow it, take it out of egressDeny".into(),
-        _ => format!("to allow it, run on the host: realm allow {}{option}", shell_word(&join_port(host, port))),
-    };
-    Denial {
-        rule,
-        path: None,
-        host: Some(host.to_string()),
-        port: Some(port),
-        reason,
-        fix,
-        evidence: Evidence::Observed,
+    fn refusal(&self, rule: Rule, host: &Host, port: u16, reason: String, option: &str) -> Denial {
+        let fix = match rule {
+            Rule::EgressDeny => "to allow it, take it out of egressDeny".into(),
+            _ => format!("to allow it, run on the host: realm allow {}{option}", shell_word(&join_port(host, port))),
+        };
+        Denial {
+            rule,
+            path: None,
+            host: Some(host.to_string()),
+            port: Some(port),
+            reason,
+            fix,
+            evidence: Evidence::Observed,
+        }
+        .worded_for(self.source)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Reading JSON as editors save it.
 
-use crate::contract::error::Context;
-use crate::contract::limits::SETTINGS_FILE_BYTES;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::limits::SETTINGS_FILE_BYTES;
+use crate::protocol::{Code, Result};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use std::collections::HashSet;

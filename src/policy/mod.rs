@@ -8,13 +8,14 @@ pub mod hosts;
 pub mod image;
 pub mod json_file;
 pub mod paths;
+pub mod programs;
 pub mod resolve;
 pub mod run_settings;
 pub mod workspace;
 
-use crate::contract::schema::{Schema, bundled};
-use crate::contract::state::Mode;
-use crate::contract::{Code, Result};
+use crate::protocol::schema::{Schema, bundled};
+use crate::protocol::state::Mode;
+use crate::protocol::{Code, Result};
 use config::Config;
 use dirs::Dirs;
 use hosts::{AllowRule, DenyRule};

@@ -2,8 +2,8 @@
 
 use super::Policy;
 use super::resolve::{self, tidy};
-use crate::contract::error::Context;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result};
 use globset::{Glob, GlobBuilder, GlobSet};
 use std::path::{Path, PathBuf};
 

@@ -2,10 +2,10 @@
 
 use super::hosts::{AllowRule, DenyRule, HostPattern, HostRules, split_port};
 use super::{Filesystem, Policy, json_file};
-use crate::contract::denial::Denial;
-use crate::contract::error::Context;
-use crate::contract::schema::{Schema, bundled};
-use crate::contract::{Code, Result};
+use crate::protocol::denial::{Denial, SettingsKind};
+use crate::protocol::error::Context;
+use crate::protocol::schema::{Schema, bundled};
+use crate::protocol::{Code, Result};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -144,6 +144,7 @@ impl RunSettings {
         Ok(Self {
             policy,
             hosts: HostRules {
+                source: SettingsKind::RunFile,
                 allow: network
                     .allowed_domains
                     .iter()

@@ -1,8 +1,8 @@
 //! Which folder is the workspace.
 
 use super::{Policy, paths};
-use crate::contract::error::Context;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result};
 use std::path::{Path, PathBuf};
 
 /// Folders that the sandbox replaces with its own or must keep read-only.

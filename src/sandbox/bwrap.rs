@@ -1,11 +1,11 @@
 //! The bubblewrap backend. Bubblewrap makes the namespaces and the mounts that the runner needs to start.
 //!
-//! The keeper adds the other mounts from outside, as it does on any running sandbox: bubblewrap follows symlinks in
+//! The monitor adds the other mounts from outside, as it does on any running sandbox: bubblewrap follows symlinks in
 //! paths that an agent can write, and the versions in distributions have no overlays.
 
 use super::plan::{Access, HOSTNAME, Kind, Plan, RUNNER, Wall};
-use crate::contract::error::Context;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result};
 use rustix::process::Pid;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;

@@ -2,11 +2,11 @@
 
 use super::plan::Plan;
 use super::toolchains;
-use crate::contract::control::Env;
-use crate::contract::text::OsText;
 use crate::policy::EnvPolicy;
 use crate::policy::builtin::has_user_info;
 use crate::policy::resolve::is_inside_any;
+use crate::protocol::control::Env;
+use crate::protocol::text::OsText;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

@@ -5,11 +5,11 @@
 
 use super::plan::{Access, Kind, Plan};
 use super::toolchains::SYSTEM_FOLDERS;
-use crate::contract::denial::{Denial, Evidence, Rule};
-use crate::contract::guard::{Action, Guard};
-use crate::contract::limits::DENIALS_PER_CALL;
 use crate::policy::builtin::{self, Credential, is_credential_folder};
 use crate::policy::resolve;
+use crate::protocol::denial::{Denial, Evidence, Rule};
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::limits::DENIALS_PER_CALL;
 use std::path::{Path, PathBuf};
 
 /// How much of the end of a command's error output is read.

@@ -2,20 +2,20 @@
 
 use super::container::Engine;
 use super::plan::{Access, Facts, Ground, Kind, Maker};
-use super::toolchains::{self, Finder, SYSTEM_FOLDERS};
+use super::toolchains::{Finder, SYSTEM_FOLDERS};
 use super::{cgroup, git_identity, placeholder};
-use crate::contract::control::Env;
-use crate::contract::denial::Rule;
-use crate::contract::error::Context;
-use crate::contract::guard::{Action, Guard};
-use crate::contract::text::hex;
-use crate::contract::{Code, Result};
-use crate::files::git::{self, Setting};
 use crate::policy::Limits;
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::{PathRules, Patterns};
 use crate::policy::resolve::{self, real};
+use crate::protocol::Result;
+use crate::protocol::control::Env;
+use crate::protocol::denial::Rule;
+use crate::protocol::error::Context;
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::text::hex;
 use crate::sys;
+use crate::workspace::git::{self, Setting};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -61,7 +61,7 @@ impl Inquiry<'_> {
         finder.shown.extend(open.map(|path| (path.to_owned(), Kind::Host(self.access_to(path)))));
 
         let ignores = resolve::resolve(&git::global_ignore_file(git_settings, self.env, &home), self.untrusted);
-        let ignores = ignores.and_then(|file| toolchains::head(&file.path, 1 << 20)).unwrap_or_default();
+        let ignores = ignores.and_then(|file| sys::dir::read_head(&file.path, 1 << 20)).unwrap_or_default();
         for (name, content) in [
             (".gitconfig", git_identity::config(git_settings)),
             (".config/git/ignore", String::from_utf8_lossy(&ignores).into()),
@@ -211,16 +211,6 @@ impl Facts {
             self.guards.push(seal(existing));
         }
     }
-}
-
-/// Refuses a settings file or folder that the sandbox could change.
-pub fn check_out_of_reach(path: &Path, writable: &[PathBuf]) -> Result<()> {
-    if resolve::resolve(path, writable).is_some_and(|resolved| !resolve::is_inside_any(&resolved.path, writable)) {
-        return Ok(());
-    }
-    let error = Code::PolicyDenied
-        .with(format_args!("the sandbox could write {}, and so change its own policy", path.display()));
-    Err(error.fix("keep Realm's settings outside the workspace and outside `allowWrite`"))
 }
 
 /// An `/etc/passwd` that names the user, for one whom a directory service defines.

@@ -1,8 +1,8 @@
 //! The part of the user's git settings that goes into the sandbox: who they are and how they work, with nothing
 //! that authenticates them.
 
-use crate::files::git::Setting;
 use crate::policy::builtin::has_user_info;
+use crate::workspace::git::Setting;
 
 /// Whole sections, or single keys. Signing is left out because the keys are.
 const CARRIED: &[&[&str]] = &[

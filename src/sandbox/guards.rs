@@ -2,9 +2,9 @@
 
 use super::mounts::{self, is_folder, is_read_only};
 use super::stage::Stage;
-use crate::contract::error::Context;
-use crate::contract::guard::{Action, Guard};
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir, unrooted};
 use crate::sys::mount::{self, READ_ONLY, Reach};
 use rustix::fs::OFlags;

@@ -1,6 +1,6 @@
 //! Whether this host can run a sandbox, and what to do when it cannot.
 
-use crate::contract::{Code, Error, Result};
+use crate::protocol::{Code, Error, Result};
 use std::path::Path;
 
 /// `mount_setattr` arrived in this release.
@@ -48,7 +48,7 @@ fn cause(read: impl Fn(&str) -> Option<String>, executable: &Path) -> (&'static 
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         let profile =
             format!("abi <abi/4.0>, profile realm \"{}\" flags=(unconfined) {{ userns, }}", executable.display());
-        let profile = crate::contract::text::shell_word(&profile);
+        let profile = crate::protocol::text::shell_word(&profile);
         let fix =
             format!("echo {profile} | sudo tee /etc/apparmor.d/realm && sudo apparmor_parser -r /etc/apparmor.d/realm");
         ("AppArmor restricts user namespaces", fix)

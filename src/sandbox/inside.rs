@@ -3,11 +3,11 @@
 use super::plan::Mount;
 use super::stage::Stage;
 use super::{guards, mounts};
-use crate::contract::error::Context;
-use crate::contract::guard::Guard;
-use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::RESOLVER;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::guard::Guard;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::runner::RESOLVER;
+use crate::protocol::{Code, Result};
 use crate::sys::channel::Channel;
 use crate::sys::dir::Dir;
 use crate::sys::{self, best_effort};

@@ -4,18 +4,18 @@ use super::container::{Engine, Findings};
 use super::environment::ImageEnv;
 use super::facts::Inquiry;
 use super::inside::Amendment;
-use super::keeper::{self, Build, Builder, Built};
-use super::patience::Patience;
+use super::monitor::{self, Build, Builder, Built};
 use super::plan::{Maker, Plan};
 use super::{host, verify};
+use crate::services::budget::StartBudget;
 
-use crate::contract::error::Context;
-use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::{MAX_RUNNER_FRAME, Probes};
-use crate::contract::state::Backend;
-use crate::contract::status::Protection;
-use crate::contract::{Code, Result};
-use crate::files::git::trusted_program;
+use crate::policy::programs::trusted_program;
+use crate::protocol::error::Context;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::runner::{MAX_RUNNER_FRAME, Probes};
+use crate::protocol::state::Backend;
+use crate::protocol::status::Protection;
+use crate::protocol::{Code, Result};
 use crate::sys::channel::Channel;
 use crate::sys::{self, best_effort, wait};
 use rustix::event::PollFlags;
@@ -27,27 +27,27 @@ use std::time::Instant;
 
 const FAILED: Code = Code::SandboxStartFailed;
 
-/// The keeper of a sandbox. Dropping it ends the sandbox, and returns once every process in it has gone.
-pub struct Keeper {
+/// The monitor of a sandbox. Dropping it ends the sandbox, and returns once every process in it has gone.
+pub struct Monitor {
     channel: Channel,
     process: Pid,
 }
 
-impl Keeper {
+impl Monitor {
     /// Returns once the mounts and guards are in place.
     pub fn amend(&mut self, amendment: &Amendment) -> Result<()> {
         if amendment.mounts.is_empty() && amendment.guards.is_empty() {
             return Ok(());
         }
         let deadline = Instant::now() + 2 * INTERNAL_STEP;
-        self.channel.send_by(amendment, vec![], deadline).or_code(Code::SandboxLost, "reach the keeper")?;
-        self.channel.receive_by(Some(deadline)).or_code(Code::SandboxLost, "hear from the keeper")?.0
+        self.channel.send_by(amendment, vec![], deadline).or_code(Code::SandboxLost, "reach the monitor")?;
+        self.channel.receive_by(Some(deadline)).or_code(Code::SandboxLost, "hear from the monitor")?.0
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Monitor {
     fn drop(&mut self) {
-        best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the keeper may have gone");
+        best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the monitor may have gone");
         let exit = rustix::process::pidfd_open(self.process, PidfdFlags::empty());
         if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + 2 * INTERNAL_STEP)).is_ok()) {
             best_effort(rustix::process::kill_process(self.process, Signal::KILL), "it may have ended after all");
@@ -62,7 +62,7 @@ pub struct Unverified(Sandbox);
 pub struct Sandbox {
     pub runner: Channel,
     pub network: Channel,
-    pub keeper: Keeper,
+    pub monitor: Monitor,
     pub pid: Pid,
     pub backend: Backend,
     pub proxy_port: u16,
@@ -73,15 +73,15 @@ pub struct Sandbox {
 
 impl Unverified {
     /// Builds `plan`, with the inquiry's engine if it has one. `backend` is never swapped unless it is `auto`.
-    /// `keeper` is a path to Realm's own program.
+    /// `monitor` is a path to Realm's own program.
     pub fn start(
         plan: &Plan,
         backend: Backend,
-        keeper: &Path,
+        monitor: &Path,
         inquiry: &Inquiry<'_>,
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<Self> {
-        let build = |builder| Self::build(plan, builder, keeper, patience);
+        let build = |builder| Self::build(plan, builder, monitor, budget);
         let bwrap = || {
             let missing =
                 || Code::BwrapMissing.with("there is no `bwrap` on PATH").fix("install the bubblewrap package");
@@ -105,7 +105,7 @@ impl Unverified {
         outcome.map_err(host::diagnose)
     }
 
-    fn build(plan: &Plan, builder: Builder, executable: &Path, patience: Patience<'_>) -> Result<Self> {
+    fn build(plan: &Plan, builder: Builder, executable: &Path, budget: StartBudget<'_>) -> Result<Self> {
         let deadline = || Instant::now() + INTERNAL_STEP;
         let backend = match &builder {
             Builder::Native => Backend::Native,
@@ -113,17 +113,17 @@ impl Unverified {
             Builder::Container(engine) => Engine::backend(engine),
         };
         let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
-        let budget = patience.deadline.saturating_duration_since(Instant::now());
-        let order = Build { builder, plan: Cow::Borrowed(plan), budget };
-        let (process, order) = keeper::start(theirs, executable, order).or_code(FAILED, "start the keeper")?;
-        let mut keeper = Keeper { channel, process };
+        let left = budget.deadline.saturating_duration_since(Instant::now());
+        let order = Build { builder, plan: Cow::Borrowed(plan), budget: left };
+        let (process, order) = monitor::start(theirs, executable, order).or_code(FAILED, "start the monitor")?;
+        let mut monitor = Monitor { channel, process };
 
         let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
         let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
-        keeper.channel.send_by(&order, vec![theirs, ours], deadline()).or_code(FAILED, "send the plan")?;
-        patience.wait_for(&[keeper.channel.as_fd()], "starting the sandbox")?;
+        monitor.channel.send_by(&order, vec![theirs, ours], deadline()).or_code(FAILED, "send the plan")?;
+        budget.wait_for(&[monitor.channel.as_fd()], "starting the sandbox")?;
         let (built, mut network) =
-            keeper.channel.receive_by::<Result<Built>>(Some(deadline())).or_code(FAILED, "hear from the keeper")?;
+            monitor.channel.receive_by::<Result<Built>>(Some(deadline())).or_code(FAILED, "hear from the monitor")?;
         let Built { runner: pid, findings: Findings { protections, variables } } = built?;
         let (pid, network) = Pid::from_raw(pid).zip(network.pop()).ok_or(FAILED)?;
 
@@ -134,7 +134,7 @@ impl Unverified {
         if image.is_some() && std::fs::symlink_metadata(format!("/proc/{pid}/root/bin/bash")).is_err() {
             warnings.push("the image has no /bin/bash, which scripts, hooks and `realm shell` use".into());
         }
-        Ok(Self(Sandbox { runner, network, keeper, pid, backend, proxy_port: 0, image, protections, warnings }))
+        Ok(Self(Sandbox { runner, network, monitor, pid, backend, proxy_port: 0, image, protections, warnings }))
     }
 
     /// Reads each protection of `plan` back from the running sandbox, which is destroyed if one is missing.

@@ -4,8 +4,8 @@
 
 use super::plan::{Access, Kind, Mount};
 use super::stage::Stage;
-use crate::contract::error::Context;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir, Durability, proc_path, unrooted};
 use crate::sys::mount::{self, INERT, READ_ONLY, Reach};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};

@@ -3,11 +3,11 @@
 use super::plan::{HOSTNAME, Kind, Plan, RUNNER, Wall};
 use super::stage::Stage;
 use super::{guards, inside, mounts};
-use crate::contract::error::Context;
-use crate::contract::guard::Guard;
-use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::Hello;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::guard::Guard;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::runner::Hello;
+use crate::protocol::{Code, Result};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::dir::Dir;
 use crate::sys::mount::{self, READ_ONLY, Reach};
@@ -39,7 +39,7 @@ pub fn start(plan: &Plan, channel: OwnedFd) -> Result<Started> {
     let (supplies, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
     let child = || {
         let Err(error) = build(plan, user, group, &channel, Channel::new(theirs));
-        best_effort(Channel::new(channel).send(&Hello::Err(error), vec![]), "the keeper then sees the channel close");
+        best_effort(Channel::new(channel).send(&Hello::Err(error), vec![]), "the monitor then sees the channel close");
         1
     };
     let pid = sys::process::fork(UnshareFlags::NEWUSER | UnshareFlags::NEWPID, child);
@@ -67,7 +67,7 @@ impl Started {
                 }
             }
         };
-        // No command exists yet, so the helper may share the keeper's memory.
+        // No command exists yet, so the helper may share the monitor's memory.
         sys::aside::run(work).or_code(FAILED, "start a helper")?
     }
 
@@ -84,7 +84,7 @@ fn make_network() -> Result<File> {
 }
 
 fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Channel) -> Result<Infallible> {
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_code(FAILED, "tie to the keeper")?;
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_code(FAILED, "tie to the monitor")?;
 
     // The user keeps their own ids, so files belong to them on both sides. AppArmor's restriction shows here.
     fs::write("/proc/self/setgroups", "deny")
@@ -92,7 +92,7 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
         .or_code(REFUSED, "map the user")?;
 
-    // Making these here, and not with the process, frees the keeper sooner.
+    // Making these here, and not with the process, frees the monitor sooner.
     let namespace = |wall: &Wall| match wall {
         Wall::Ipc => UnshareFlags::NEWIPC,
         Wall::Uts => UnshareFlags::NEWUTS,
@@ -131,7 +131,7 @@ fn build(plan: &Plan, user: Uid, group: Gid, channel: &OwnedFd, mut supplies: Ch
 
     // Entering a namespace takes the capabilities that are dropped below.
     let answer = supplies.receive_by::<Result<()>>(Some(Instant::now() + INTERNAL_STEP));
-    let (made, mut network) = answer.or_code(FAILED, "hear from the keeper")?;
+    let (made, mut network) = answer.or_code(FAILED, "hear from the monitor")?;
     let network = made.and_then(|()| Ok(network.pop().ok_or(FAILED)?))?;
     if plan.walls.contains(&Wall::Network) {
         move_into_link_name_space(network.as_fd(), None).or_code(FAILED, "enter the network namespace")?;

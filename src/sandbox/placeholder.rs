@@ -14,7 +14,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-const LEAF: u32 = crate::files::PLACEHOLDER_MODE;
+const LEAF: u32 = crate::protocol::guard::PLACEHOLDER_MODE;
 const PARENT: u32 = 0o1755;
 const ATTEMPTS: usize = 8;
 

@@ -2,11 +2,11 @@
 
 use super::cgroup::Cgroup;
 use super::toolchains::SYSTEM_FOLDERS;
-use crate::contract::guard::{Action, Guard};
-use crate::contract::runner::{ProcessLimits, RESOLVER, Restriction, Setup};
-use crate::contract::{Code, Result};
 use crate::policy::Limits;
 use crate::policy::resolve::is_inside;
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::runner::{ProcessLimits, RESOLVER, Restriction, Setup};
+use crate::protocol::{Code, Result};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -94,7 +94,7 @@ pub struct Mount {
     pub kind: Kind,
     /// The target lies in a folder of the sandbox's own, so it is made, replacing whatever is in the way.
     pub make_target: bool,
-    /// The backend makes it before the runner starts. The keeper can make the others afterwards.
+    /// The backend makes it before the runner starts. The monitor can make the others afterwards.
     pub early: bool,
 }
 
@@ -199,7 +199,7 @@ impl Plan {
         plan.add_mounts(facts.shown);
         plan.close_surroundings();
         let proc = |name| Path::new("/proc").join(name);
-        let rule = crate::contract::denial::Rule::RealmState;
+        let rule = crate::protocol::denial::Rule::RealmState;
         plan.guards.extend(PROC_SEALED.map(|name| Guard::new(&proc(name), Action::Seal, rule)));
         plan.guards.extend(PROC_HIDDEN.iter().filter(|_| facts.is_root).map(|name| Guard::hide(&proc(name), rule)));
         // On cgroups v1 an engine leaves a writable folder there.

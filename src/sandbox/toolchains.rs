@@ -1,13 +1,13 @@
 //! Finding the programs, caches and settings outside the workspace that ordinary development needs.
 
 use super::plan::{Access, Kind};
-use crate::contract::control::Env;
-use crate::contract::denial::Rule;
-use crate::contract::guard::Guard;
-use crate::contract::text::sha256;
 use crate::policy::builtin::{Credential, SNIFF_BYTES, holds_token, is_credential_folder};
 use crate::policy::resolve::{self, is_inside_any};
-use crate::sys::dir::{self, Dir};
+use crate::protocol::control::Env;
+use crate::protocol::denial::Rule;
+use crate::protocol::guard::Guard;
+use crate::protocol::text::sha256;
+use crate::sys::dir::read_head;
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
@@ -186,7 +186,7 @@ impl<'a> Finder<'a> {
             let is_secret = match is_folder {
                 true => is_credential_folder(&path),
                 false => Credential::of(&path)
-                    .is_some_and(|kind| head(&path, SNIFF_BYTES).is_some_and(|text| kind.is_in(&text))),
+                    .is_some_and(|kind| read_head(&path, SNIFF_BYTES).is_some_and(|text| kind.is_in(&text))),
             };
             if is_secret {
                 self.guards.push(Guard::hide(&path, Rule::Credential));
@@ -231,7 +231,7 @@ impl<'a> Finder<'a> {
 
     fn settings_file(&mut self, path: &Path) {
         let Some(real) = self.locate_narrow(path) else { return };
-        match head(&real, SNIFF_BYTES).map(|text| holds_token(&String::from_utf8_lossy(&text))) {
+        match read_head(&real, SNIFF_BYTES).map(|text| holds_token(&String::from_utf8_lossy(&text))) {
             Some(false) if Credential::of(&real) != Some(Credential::ByName) => {
                 self.shown.push((real, Kind::Host(Access::ReadOnly)))
             }
@@ -303,7 +303,7 @@ impl<'a> Finder<'a> {
         let is_own = folder.ends_with("bin") || folder.parent().is_some_and(|above| !self.home.starts_with(above));
         self.show(if is_own { folder } else { &real });
         self.surroundings(folder);
-        let start = head(&real, 256).filter(|_| !is_inside_any(&real, self.untrusted)).unwrap_or_default();
+        let start = read_head(&real, 256).filter(|_| !is_inside_any(&real, self.untrusted)).unwrap_or_default();
         let line = String::from_utf8_lossy(&start);
         if let Some(interpreter) =
             line.strip_prefix("#!").and_then(|line| line.split_whitespace().next()).map(Path::new)
@@ -318,10 +318,4 @@ impl<'a> Finder<'a> {
             }
         }
     }
-}
-
-/// The start of a regular file.
-pub fn head(path: &Path, limit: u64) -> Option<Vec<u8>> {
-    let (parent, name) = dir::split(path).ok()?;
-    Dir::open(parent).ok()?.read(name, limit).ok()
 }

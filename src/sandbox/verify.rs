@@ -6,12 +6,12 @@
 use super::guards::{self, is_mask, is_sealed};
 use super::mounts::is_read_only;
 use super::plan::{Access, Kind, Maker, Mount, Plan};
-use crate::contract::error::Context;
-use crate::contract::guard::{Action, Guard};
-use crate::contract::runner::{Probes, Restriction};
-use crate::contract::status::Protection;
-use crate::contract::text::count;
-use crate::contract::{Code, Result};
+use crate::protocol::error::Context;
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::runner::{Probes, Restriction};
+use crate::protocol::status::Protection;
+use crate::protocol::text::count;
+use crate::protocol::{Code, Result};
 use crate::sys::dir::{Dir, unrooted};
 use rustix::fs::OFlags;
 use rustix::process::Pid;

@@ -3,36 +3,26 @@
 use super::facts::Inquiry;
 use super::plan::{Access, Facts, Ground, Kind};
 use super::toolchains::{Finder, SYSTEM_FOLDERS};
-use crate::contract::denial::Rule;
-use crate::contract::guard::Guard;
-use crate::contract::{Code, Result};
-use crate::policy::builtin;
 use crate::policy::paths::absolute;
 use crate::policy::resolve::{self, is_inside_any, real};
 use crate::policy::run_settings::RunSettings;
+use crate::protocol::denial::Rule;
+use crate::protocol::guard::Guard;
+use crate::protocol::{Code, Result};
 use std::path::{Path, PathBuf};
 
-/// What settings files in this format count on being protected, even where they do not exist.
-const ALWAYS_PROTECTED: [&str; 12] = [
-    ".gitconfig",
-    ".bashrc",
-    ".bash_profile",
-    ".zshrc",
-    ".zprofile",
-    ".profile",
-    ".ripgreprc",
-    ".mcp.json",
-    ".vscode",
-    ".idea",
-    ".claude/commands",
-    ".claude/agents",
-];
 /// Whoever can talk to one of these owns the host.
 const ENGINE_SOCKETS: [&str; 3] = ["docker.sock", "podman.sock", "containerd.sock"];
 
 impl Inquiry<'_> {
     /// `file` is the settings file, and `folder` is where the command starts.
-    pub fn for_whole_host(&self, settings: &RunSettings, file: &Path, folder: &Path) -> Result<Facts> {
+    pub fn for_whole_host(
+        &self,
+        settings: &RunSettings,
+        file: &Path,
+        folder: &Path,
+        protected: &[(PathBuf, Rule)],
+    ) -> Result<Facts> {
         let home = real(&self.dirs.home);
         let mut finder = Finder::new(&home, self.untrusted);
         // The sandbox has a /run of its own, so what is needed from the host's is brought back.
@@ -71,8 +61,7 @@ impl Inquiry<'_> {
         }
         let base = &self.rules.workspace;
         if writable.iter().any(|path| base.starts_with(path) || path.starts_with(base)) {
-            ALWAYS_PROTECTED.iter().for_each(|name| facts.keep_unwritten(&base.join(name), Rule::Protected));
-            self.protect_existing(base, settings.search_depth, &mut facts);
+            protected.iter().for_each(|(path, rule)| facts.keep_unwritten(path, *rule));
         }
         Ok(facts)
     }
@@ -88,24 +77,6 @@ impl Inquiry<'_> {
                 Err(Code::PolicyDenied.with(format_args!("{} would give the sandbox the whole host", path.display())))
             }
             None => Ok(paths),
-        }
-    }
-
-    fn protect_existing(&self, folder: &Path, depth: usize, facts: &mut Facts) {
-        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-            let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            if path.ends_with(".git") && is_folder {
-                facts.keep_unwritten(&path.join("hooks"), Rule::GitConfig);
-                if !self.rules.allow_git_config {
-                    facts.keep_unwritten(&path.join("config"), Rule::GitConfig);
-                }
-            } else if ALWAYS_PROTECTED.iter().chain(&[".gitmodules", ".git"]).any(|name| path.ends_with(name))
-                || builtin::is_protected(&path)
-            {
-                facts.keep_unwritten(&path, Rule::Protected);
-            } else if is_folder && depth > 1 && !path.ends_with("node_modules") {
-                self.protect_existing(&path, depth - 1, facts);
-            }
         }
     }
 }

@@ -1,15 +1,15 @@
 //! AgentOS as a sandbox's workload, seen from outside: starting its supervisor, hearing from it, and stopping it.
 
 use super::environment::Variables;
-use super::patience::Patience;
 use super::plan::RUNNER;
-use crate::audit::log;
-use crate::contract::control::Env;
-use crate::contract::error::Context;
-use crate::contract::limits::{AGENTOS_CRASHES, AGENTOS_STOP, INTERNAL_STEP};
-use crate::contract::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, Vitals};
-use crate::contract::text::OsText;
-use crate::contract::{Code, Error, Result};
+use crate::protocol::control::Env;
+use crate::protocol::error::Context;
+use crate::protocol::limits::{AGENTOS_CRASHES, AGENTOS_STOP, INTERNAL_STEP};
+use crate::protocol::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, Vitals};
+use crate::protocol::text::OsText;
+use crate::protocol::{Code, Error, Result};
+use crate::services::budget::StartBudget;
+use crate::services::log;
 use crate::sys::channel::Channel;
 use crate::sys::{best_effort, wait};
 use rustix::event::PollFlags;
@@ -52,7 +52,7 @@ impl Workload {
         env: Variables,
         workspace: &Path,
         installations: &[PathBuf],
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<(Self, Reports)> {
         let (channel, theirs) = Channel::pair().doing("make a channel")?;
         let null = || std::fs::File::create("/dev/null").map(OwnedFd::from).doing("open /dev/null");
@@ -68,7 +68,7 @@ impl Workload {
         let workload = Self { supervisor: copy(&channel)?, _runner: copy(runner)? };
         let mut reports = Reports(channel.accepting_at_most(MAX_RUNNER_FRAME));
         loop {
-            match reports.next(Some(patience)) {
+            match reports.next(Some(budget)) {
                 Err(error) if error.code == Code::AgentosRestarting => {}
                 outcome => return outcome.map(|()| (workload, reports)),
             }
@@ -96,12 +96,12 @@ impl Reports {
         }
     }
 
-    fn next(&mut self, patience: Option<Patience<'_>>) -> Result<()> {
+    fn next(&mut self, budget: Option<StartBudget<'_>>) -> Result<()> {
         let lost = |_| Code::SandboxLost.with("AgentOS's supervisor has gone");
         let vitals = loop {
-            match (self.0.receive().map_err(lost)?, patience) {
+            match (self.0.receive().map_err(lost)?, budget) {
                 (Some((vitals, _)), _) => break vitals,
-                (None, Some(patience)) => drop(patience.wait_for(&[self.0.as_fd()], "starting AgentOS")?),
+                (None, Some(budget)) => drop(budget.wait_for(&[self.0.as_fd()], "starting AgentOS")?),
                 (None, None) => wait::ready(&self.0, PollFlags::IN, None).doing("wait")?,
             }
         };

@@ -214,3 +214,9 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         _ => std::fs::remove_file(path),
     }
 }
+
+/// At most the first `limit` bytes of a regular file.
+pub fn read_head(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    let (parent, name) = split(path).ok()?;
+    Dir::open(parent).ok()?.read(name, limit).ok()
+}

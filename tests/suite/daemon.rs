@@ -1,7 +1,7 @@
 //! The daemon, the states and the gate.
 
 use crate::world::*;
-use realm::contract::control::Greeting;
+use realm::protocol::control::Greeting;
 use realm::sys::channel::Channel;
 use serde_json::{Value, json};
 use std::collections::HashSet;

@@ -21,7 +21,7 @@ fn podman(world: &World, arguments: &str) -> String {
 }
 
 pub fn owner(world: &World) -> String {
-    format!("realm.owner={}", &realm::contract::text::sha256(world.state().to_str().unwrap().as_bytes())[..20])
+    format!("realm.owner={}", &realm::protocol::text::sha256(world.state().to_str().unwrap().as_bytes())[..20])
 }
 
 pub fn containers(world: &World, label: &str) -> String {

@@ -2,9 +2,9 @@
 
 use crate::network::{serve, web};
 use crate::world::*;
-use realm::contract::Code;
-use realm::contract::tools::TOOLS;
 use realm::policy::{self, Policy};
+use realm::protocol::Code;
+use realm::protocol::tools::TOOLS;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,7 @@
 //! The tools, through `realm call`.
 
 use crate::world::*;
-use realm::contract::tools::Tool;
+use realm::protocol::tools::Tool;
 use serde_json::{Value, json};
 
 fn checked(world: &World, tool: &str, input: Value) -> Value {

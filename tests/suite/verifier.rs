@@ -1,19 +1,19 @@
 //! A real sandbox that is built without one protection is refused, by name.
 
 use crate::world::*;
-use realm::contract::control::Env;
-use realm::contract::denial::Rule;
-use realm::contract::guard::{Action, Guard};
-use realm::contract::runner::Restriction;
 use realm::policy::config::Config;
 use realm::policy::dirs::Dirs;
 use realm::policy::paths::PathRules;
 use realm::policy::{Limits, Policy};
+use realm::protocol::control::Env;
+use realm::protocol::denial::Rule;
+use realm::protocol::guard::{Action, Guard};
+use realm::protocol::runner::Restriction;
 use realm::sandbox::container::Engine;
 use realm::sandbox::facts::Inquiry;
 use realm::sandbox::launch::Unverified;
-use realm::sandbox::patience::Patience;
 use realm::sandbox::plan::{Access, Kind, Plan, Wall};
+use realm::services::budget::StartBudget;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -25,8 +25,8 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     let rules = PathRules::new(&Policy::default(), &world.workspace, &world.home, &[]).unwrap();
     let limits = Limits { memory_mb: Some(256), ..Limits::default() };
     let config = Config::parse(world.read("~/.config/realm/config.json").as_bytes(), "config.json".as_ref()).unwrap();
-    let patience = Patience::until(Instant::now() + Duration::from_secs(120));
-    let engine = Engine::prepare(&config, &dirs, &env, &[], patience).unwrap();
+    let budget = StartBudget::until(Instant::now() + Duration::from_secs(120));
+    let engine = Engine::prepare(&config, &dirs, &env, &[], budget).unwrap();
     let inquiry = Inquiry {
         rules: &rules,
         limits,
@@ -44,7 +44,7 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     let mut weakened = plan.clone();
     weaken(&mut weakened);
 
-    Unverified::start(&weakened, config.backend, &executable, &inquiry, patience)
+    Unverified::start(&weakened, config.backend, &executable, &inquiry, budget)
         .and_then(|sandbox| sandbox.verify(&plan))
         .map(drop)
         .map_err(|error| error.to_string())

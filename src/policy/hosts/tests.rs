@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 fn rules(allow: &[&str], deny: &[&str]) -> HostRules {
     let parse = |text: &&str| AllowRule::parse(text).unwrap();
     let deny = deny.iter().map(parse).map(|rule| DenyRule { host: rule.host, port: rule.port });
-    HostRules { allow: allow.iter().map(parse).collect(), deny: deny.collect() }
+    HostRules { allow: allow.iter().map(parse).collect(), deny: deny.collect(), ..HostRules::default() }
 }
 
 fn allows(rules: &HostRules, host: &str, port: u16) -> bool {

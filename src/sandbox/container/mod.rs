@@ -1,5 +1,5 @@
 //! The backends that take the sandbox's root from an image. An engine makes the container and starts the runner in it;
-//! the keeper then lays the plan's mounts and guards over it, as on any running sandbox.
+//! the monitor then lays the plan's mounts and guards over it, as on any running sandbox.
 
 mod name;
 mod openshell;
@@ -7,20 +7,20 @@ mod podman;
 mod program;
 mod turn;
 
-use super::patience::Patience;
 use super::plan::{Maker, Plan};
-use crate::audit::log;
-use crate::contract::control::Env;
-use crate::contract::error::Context;
-use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::state::Backend;
-use crate::contract::status::Protection;
-use crate::contract::text::sha256;
-use crate::contract::{Code, Result};
-use crate::files::git::trusted_program;
 use crate::policy::config::Config;
 use crate::policy::dirs::Dirs;
+use crate::policy::programs::trusted_program;
 use crate::policy::resolve::real;
+use crate::protocol::control::Env;
+use crate::protocol::error::Context;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::state::Backend;
+use crate::protocol::status::Protection;
+use crate::protocol::text::sha256;
+use crate::protocol::{Code, Result};
+use crate::services::budget::StartBudget;
+use crate::services::log;
 use name::Name;
 use openshell::Openshell;
 use podman::Podman;
@@ -68,7 +68,7 @@ impl Engine {
         dirs: &Dirs,
         env: &Env,
         untrusted: &[PathBuf],
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<Option<Self>> {
         let Some(image) = config.image.clone() else { return Ok(None) };
         let is_openshell = match config.backend {
@@ -76,8 +76,8 @@ impl Engine {
             asked => asked == Backend::Openshell,
         };
         let driver = match is_openshell {
-            true => Driver::Openshell(Openshell::probe(image, dirs, env, untrusted, patience)?),
-            false => Driver::Podman(Podman::probe(image, env, untrusted, patience)?),
+            true => Driver::Openshell(Openshell::probe(image, dirs, env, untrusted, budget)?),
+            false => Driver::Podman(Podman::probe(image, env, untrusted, budget)?),
         };
         Ok(Some(Self { driver, owner: sha256(real(&dirs.state).as_os_str().as_bytes())[..20].into() }))
     }
@@ -104,29 +104,29 @@ impl Engine {
         }
     }
 
-    /// Removes this state folder's containers whose keeper has gone.
-    fn reap(&self, patience: Patience<'_>) -> Result<()> {
+    /// Removes this state folder's containers whose monitor has gone.
+    fn reap(&self, budget: StartBudget<'_>) -> Result<()> {
         let label = format!("{OWNER_LABEL}={}", self.owner);
         let names = match &self.driver {
-            Driver::Podman(podman) => podman.list(&label, patience)?,
-            Driver::Openshell(openshell) => openshell.list(&label, patience)?,
+            Driver::Podman(podman) => podman.list(&label, budget)?,
+            Driver::Openshell(openshell) => openshell.list(&label, budget)?,
         };
         for orphan in names.iter().filter_map(|text| Name::parse(text)).filter(|name| !name.is_kept()) {
             // One that will not go is no reason to refuse a new one.
-            self.remove(&orphan, patience).unwrap_or_else(|error| log::error(&error));
+            self.remove(&orphan, budget).unwrap_or_else(|error| log::error(&error));
         }
         Ok(())
     }
 
-    fn remove(&self, name: &Name, patience: Patience<'_>) -> Result<()> {
+    fn remove(&self, name: &Name, budget: StartBudget<'_>) -> Result<()> {
         match &self.driver {
-            Driver::Podman(podman) => podman.remove(name, patience),
-            Driver::Openshell(openshell) => openshell.remove(name, patience),
+            Driver::Podman(podman) => podman.remove(name, budget),
+            Driver::Openshell(openshell) => openshell.remove(name, budget),
         }
     }
 }
 
-/// The container of the keeper that makes this. Dropping it removes the container, however far its start had got.
+/// The container of the monitor that makes this. Dropping it removes the container, however far its start had got.
 pub struct Container {
     engine: Engine,
     name: Name,
@@ -135,8 +135,8 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn reserve(engine: Engine, patience: Patience<'_>) -> Result<Self> {
-        engine.reap(patience)?;
+    pub fn reserve(engine: Engine, budget: StartBudget<'_>) -> Result<Self> {
+        engine.reap(budget)?;
         let name = Name::of(rustix::process::getpid()).or_code(Code::SandboxStartFailed, "name the container")?;
         Ok(Self { engine, name, lease: None })
     }
@@ -147,22 +147,22 @@ impl Container {
         plan: &Plan,
         channel: OwnedFd,
         furnish: &dyn Fn(Pid) -> Result<()>,
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<()> {
         let labels = [format!("{OWNER_LABEL}={}", self.engine.owner), format!("{SESSION_LABEL}={}", self.name)];
         match &self.engine.driver {
-            Driver::Podman(podman) => podman.start(&self.name, &labels, plan, channel, patience),
+            Driver::Podman(podman) => podman.start(&self.name, &labels, plan, channel, budget),
             Driver::Openshell(openshell) => {
-                self.lease = Some(openshell.start(&self.name, &labels, plan, channel, furnish, patience)?);
+                self.lease = Some(openshell.start(&self.name, &labels, plan, channel, furnish, budget)?);
                 Ok(())
             }
         }
     }
 
     /// Checks what the engine says of the container against what was asked for.
-    pub fn inspect(&self, runner: Pid, patience: Patience<'_>) -> Result<Findings> {
+    pub fn inspect(&self, runner: Pid, budget: StartBudget<'_>) -> Result<Findings> {
         match (&self.engine.driver, &self.lease) {
-            (Driver::Podman(podman), _) => podman.inspect(&self.name, runner, patience),
+            (Driver::Podman(podman), _) => podman.inspect(&self.name, runner, budget),
             (Driver::Openshell(_), lease) => lease.as_ref().ok_or(Code::OpenshellStartFailed)?.inspect(runner),
         }
     }
@@ -171,7 +171,7 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         self.lease = None;
-        if let Err(error) = self.engine.remove(&self.name, Patience::until(Instant::now() + INTERNAL_STEP)) {
+        if let Err(error) = self.engine.remove(&self.name, StartBudget::until(Instant::now() + INTERNAL_STEP)) {
             log::error(&Code::CleanupFailed.with(format_args!(
                 "{} is left for the next start: {}",
                 self.name,

@@ -1,4 +1,4 @@
-//! A container is named after its keeper, so the name alone tells whether it is an orphan.
+//! A container is named after its monitor, so the name alone tells whether it is an orphan.
 
 use rustix::process::Pid;
 use std::{fmt, fs, io};

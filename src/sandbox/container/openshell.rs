@@ -6,17 +6,17 @@
 use super::Findings;
 use super::name::Name;
 use super::program::{Program, Step, version_in};
-use crate::contract::control::Env;
-use crate::contract::error::Context;
-use crate::contract::limits::INTERNAL_STEP;
-use crate::contract::runner::{Knock, MAX_RUNNER_FRAME};
-use crate::contract::status::Protection;
-use crate::contract::{Code, Result};
 use crate::policy::dirs::Dirs;
 use crate::policy::image::PinnedImage;
 use crate::policy::resolve::real;
-use crate::sandbox::patience::Patience;
+use crate::protocol::control::Env;
+use crate::protocol::error::Context;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::runner::{Knock, MAX_RUNNER_FRAME};
+use crate::protocol::status::Protection;
+use crate::protocol::{Code, Result};
 use crate::sandbox::plan::{Access, Kind, Mount, Plan, RUNNER};
+use crate::services::budget::StartBudget;
 use crate::sys::channel::Channel;
 use crate::sys::dir::{self, Dir};
 use crate::sys::{self, best_effort, wait};
@@ -53,12 +53,12 @@ impl Openshell {
         dirs: &Dirs,
         env: &Env,
         untrusted: &[PathBuf],
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<Self> {
         let install = format!("install OpenShell {VERSION}, or set `backend` to `podman` in config.json");
         let missing = || Code::OpenshellMissing.with("there is no `openshell` on PATH").fix(&install);
         let program = Program::find("openshell", env, untrusted).ok_or_else(missing)?;
-        let step = Step { verb: "--version", fault: FAILED, patience };
+        let step = Step { verb: "--version", fault: FAILED, budget };
         let output = program.ask(&step, &[])?;
         match version_in(&output, "openshell").ok_or_else(|| program.garbled(&step, output.as_bytes()))? {
             VERSION => Ok(Self { program, image, runtime: real(&dirs.runtime) }),
@@ -68,8 +68,8 @@ impl Openshell {
         }
     }
 
-    pub fn list(&self, selector: &str, patience: Patience<'_>) -> Result<Vec<String>> {
-        let step = Step { verb: "sandbox list", fault: FAILED, patience };
+    pub fn list(&self, selector: &str, budget: StartBudget<'_>) -> Result<Vec<String>> {
+        let step = Step { verb: "sandbox list", fault: FAILED, budget };
         let output = self.program.ask(&step, &["--selector", selector, "--names"])?;
         let is_name = |line: &str| line.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c));
         let names: Vec<String> = output.lines().filter(|line| !line.is_empty()).map(Into::into).collect();
@@ -80,8 +80,8 @@ impl Openshell {
         }
     }
 
-    pub fn remove(&self, name: &Name, patience: Patience<'_>) -> Result<()> {
-        let (step, name) = (Step { verb: "sandbox delete", fault: Code::CleanupFailed, patience }, name.to_string());
+    pub fn remove(&self, name: &Name, budget: StartBudget<'_>) -> Result<()> {
+        let (step, name) = (Step { verb: "sandbox delete", fault: Code::CleanupFailed, budget }, name.to_string());
         let deleted = self.program.ask(&step, &[&name]);
         dir::remove_tree(&self.runtime.join(name)).or_code(Code::CleanupFailed, "remove the sandbox's door")?;
         deleted.map(drop)
@@ -95,7 +95,7 @@ impl Openshell {
         plan: &Plan,
         channel: OwnedFd,
         furnish: &dyn Fn(Pid) -> Result<()>,
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<Lease> {
         let (name, folder) = (name.to_string(), self.runtime.join(name.to_string()));
         let (policy_file, porch) = (folder.join("policy.json"), folder.join("door"));
@@ -107,14 +107,14 @@ impl Openshell {
             .and_then(|porch| UnixListener::bind(porch.proc_path().join("socket")))
             .or_code(FAILED, "make the sandbox's door")?;
 
-        let step = Step { verb: "sandbox create", fault: FAILED, patience };
+        let step = Step { verb: "sandbox create", fault: FAILED, budget };
         let mut create = self.program.command(&step);
         create.args(["--name", &name, "--from", self.image.as_str(), "--policy"]).arg(policy_file);
         create.args(labels.iter().flat_map(|label| ["--label", label])).args(limits(plan));
         create.args(["--driver-config-json", &driver_config(plan, &porch).to_string()]);
         create.args(["--no-auto-providers", "--no-tty", "--detach", "--", RUNNER, "runner", "hold"]);
         self.program.work(&step, &mut create, &|_| "creating the OpenShell sandbox".into())?;
-        match &self.list(&labels[1], patience)?[..] {
+        match &self.list(&labels[1], budget)?[..] {
             [found] if *found == name => {}
             [] | [_] => return Err(FAILED.with("the gateway does not list the sandbox under its label")),
             _ => {
@@ -122,19 +122,19 @@ impl Openshell {
                 return Err(error.fix(format_args!("see `openshell sandbox list --selector {}`", labels[1])));
             }
         }
-        let (holder, pid, _) = answer(&door, None, patience)?;
+        let (holder, pid, _) = answer(&door, None, budget)?;
         let first = sys::process::first_of_namespace(pid).or_code(FAILED, "find the sandbox's first process")?;
         let mut lease = Lease { holder, first, exec: None, search_path: None };
         // OpenShell starts the runner through a shell, which must find the guards in place.
         furnish(pid)?;
 
-        let step = Step { verb: "sandbox exec", fault: FAILED, patience };
+        let step = Step { verb: "sandbox exec", fault: FAILED, budget };
         let mut exec = self.program.command(&step);
         exec.args(["--name", &name, "--no-tty", "--no-login-shell", "--", RUNNER, "runner", "knock"]);
         let exec = exec.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let exec = sys::subprocess::start(exec).map_err(|_| self.program.fault(&step, "could not be run"))?;
         let exit = rustix::process::pidfd_open(Pid::from_child(lease.exec.insert(exec)), PidfdFlags::empty());
-        let (mut runner, _, knock) = answer(&door, Some(exit.or_code(FAILED, "watch a process")?.as_fd()), patience)?;
+        let (mut runner, _, knock) = answer(&door, Some(exit.or_code(FAILED, "watch a process")?.as_fd()), budget)?;
         runner.send_by(&(), vec![channel], Instant::now() + INTERNAL_STEP).or_code(FAILED, "pass the channel")?;
         lease.search_path = knock.search_path;
         std::fs::remove_file(porch.join("socket")).or_code(FAILED, "remove the sandbox's door")?;
@@ -143,11 +143,15 @@ impl Openshell {
 }
 
 /// Waits for a process of the sandbox to come to the door, unless the process that is to send it `exits` first.
-fn answer(door: &UnixListener, exits: Option<BorrowedFd<'_>>, patience: Patience<'_>) -> Result<(Channel, Pid, Knock)> {
+fn answer(
+    door: &UnixListener,
+    exits: Option<BorrowedFd<'_>>,
+    budget: StartBudget<'_>,
+) -> Result<(Channel, Pid, Knock)> {
     let deadline = Instant::now() + INTERNAL_STEP;
     let absent = || FAILED.with("the runner did not start in the sandbox").fix(GATEWAY_FIX);
     let fds: Vec<_> = [door.as_fd()].into_iter().chain(exits).collect();
-    match (Patience { deadline, ..patience }).wait_for(&fds, "waiting for the runner") {
+    match (StartBudget { deadline, ..budget }).wait_for(&fds, "waiting for the runner") {
         Ok(0) => {}
         Err(error) if error.code == Code::Cancelled => return Err(error),
         _ => return Err(absent()),
@@ -164,7 +168,7 @@ fn answer(door: &UnixListener, exits: Option<BorrowedFd<'_>>, patience: Patience
 
 /// What keeps a sandbox alive. Dropping it returns once every process in there has gone, which deleting does not.
 pub struct Lease {
-    /// The sandbox's main process ends when this closes, even if the keeper is killed.
+    /// The sandbox's main process ends when this closes, even if the monitor is killed.
     holder: Channel,
     first: OwnedFd,
     exec: Option<Child>,
@@ -198,7 +202,7 @@ impl Drop for Lease {
 }
 
 /// The gateway's own mount for one of the plan's. OpenShell's rules are tied to the folders that are there when a
-/// process starts, so the gateway binds them first, and the keeper binds the same ones again.
+/// process starts, so the gateway binds them first, and the monitor binds the same ones again.
 fn driver_mount(plan: &Plan, mount: &Mount) -> Option<Value> {
     let bind = |source: &Path, access| {
         let is_read_only = access == Access::ReadOnly;

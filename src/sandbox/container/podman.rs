@@ -3,13 +3,13 @@
 use super::Findings;
 use super::name::Name;
 use super::program::{Program, Step, version_in};
-use crate::contract::control::Env;
-use crate::contract::status::Protection;
-use crate::contract::text::count;
-use crate::contract::{Code, Result};
 use crate::policy::image::PinnedImage;
-use crate::sandbox::patience::Patience;
+use crate::protocol::control::Env;
+use crate::protocol::status::Protection;
+use crate::protocol::text::count;
+use crate::protocol::{Code, Result};
 use crate::sandbox::plan::{HOSTNAME, Plan, RUNNER, Wall};
+use crate::services::budget::StartBudget;
 use crate::sys::subprocess;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
@@ -73,12 +73,12 @@ struct Security {
 }
 
 impl Podman {
-    pub fn probe(image: PinnedImage, env: &Env, untrusted: &[PathBuf], patience: Patience<'_>) -> Result<Self> {
+    pub fn probe(image: PinnedImage, env: &Env, untrusted: &[PathBuf], budget: StartBudget<'_>) -> Result<Self> {
         let install = format!("install Podman {OLDEST} or later, or take `image` out of config.json");
         let missing = || Code::PodmanMissing.with("there is no `podman` on PATH").fix(&install);
         let program = Program::find("podman", env, untrusted).ok_or_else(missing)?;
 
-        let step = Step { verb: "--version", fault: DOWN, patience };
+        let step = Step { verb: "--version", fault: DOWN, budget };
         let output = program.ask(&step, &[])?;
         let version = version_in(&output, "podman").ok_or_else(|| program.garbled(&step, output.as_bytes()))?;
         if version.split('.').next().and_then(|major| major.parse().ok()) < Some(OLDEST) {
@@ -91,7 +91,7 @@ impl Podman {
         if rustix::process::geteuid().is_root() {
             return Err(rootful());
         }
-        let step = Step { verb: "info", fault: DOWN, patience };
+        let step = Step { verb: "info", fault: DOWN, budget };
         let Info { host } = program.parse(&step, program.ask(&step, &["--format=json"])?.as_bytes())?;
         if !host.security.rootless {
             return Err(rootful());
@@ -100,18 +100,18 @@ impl Podman {
                 Code::UnsupportedSetting.with("Podman is a client of a service, and cannot pass on a descriptor");
             return Err(error.fix("unset CONTAINER_HOST and CONTAINER_CONNECTION, and `remote` in containers.conf"));
         }
-        let stored = fetch(&program, &image, patience)?;
+        let stored = fetch(&program, &image, budget)?;
         Ok(Self { program, image, stored, controllers: host.cgroup_controllers.unwrap_or_default() })
     }
 
-    pub fn list(&self, label: &str, patience: Patience<'_>) -> Result<Vec<String>> {
-        let step = Step { verb: "ps", fault: DOWN, patience };
+    pub fn list(&self, label: &str, budget: StartBudget<'_>) -> Result<Vec<String>> {
+        let step = Step { verb: "ps", fault: DOWN, budget };
         let names = self.program.ask(&step, &["--all", "--format={{.Names}}", &format!("--filter=label={label}")])?;
         Ok(names.lines().map(Into::into).collect())
     }
 
-    pub fn remove(&self, name: &Name, patience: Patience<'_>) -> Result<()> {
-        let step = Step { verb: "rm", fault: Code::CleanupFailed, patience };
+    pub fn remove(&self, name: &Name, budget: StartBudget<'_>) -> Result<()> {
+        let step = Step { verb: "rm", fault: Code::CleanupFailed, budget };
         self.program.ask(&step, &["--force", "--ignore", "--time=0", &name.to_string()]).map(drop)
     }
 
@@ -121,9 +121,9 @@ impl Podman {
         labels: &[String],
         plan: &Plan,
         channel: OwnedFd,
-        patience: Patience<'_>,
+        budget: StartBudget<'_>,
     ) -> Result<()> {
-        let step = Step { verb: "run", fault: Code::SandboxStartFailed, patience };
+        let step = Step { verb: "run", fault: Code::SandboxStartFailed, budget };
         let mut command = self.program.command(&step);
         command.arg(format!("--name={name}")).args(labels.iter().map(|label| format!("--label={label}")));
         command.args(FLAGS.concat()).args(flags(plan)?).args(["--", self.image.as_str(), "runner", "inherit"]);
@@ -131,8 +131,8 @@ impl Podman {
         self.program.work(&step, &mut command, &|_| "starting the container".into())
     }
 
-    pub fn inspect(&self, name: &Name, runner: Pid, patience: Patience<'_>) -> Result<Findings> {
-        let step = Step { verb: "container inspect", fault: Code::VerificationFailed, patience };
+    pub fn inspect(&self, name: &Name, runner: Pid, budget: StartBudget<'_>) -> Result<Findings> {
+        let step = Step { verb: "container inspect", fault: Code::VerificationFailed, budget };
         let [found]: [Value; 1] =
             self.program.parse(&step, self.program.ask(&step, &[&name.to_string()])?.as_bytes())?;
         let missing = shortfalls(&found, &self.stored.id, runner);
@@ -153,11 +153,11 @@ impl Podman {
 }
 
 /// The image as the store has it, pulled if need be.
-fn fetch(program: &Program, image: &PinnedImage, patience: Patience<'_>) -> Result<Stored> {
-    let step = Step { verb: "image inspect", fault: DOWN, patience };
+fn fetch(program: &Program, image: &PinnedImage, budget: StartBudget<'_>) -> Result<Stored> {
+    let step = Step { verb: "image inspect", fault: DOWN, budget };
     let mut found = program.try_asking(&step, &[image.as_str()])?;
     if !found.status.success() {
-        let (pull, begun) = (Step { verb: "pull", fault: Code::SandboxStartFailed, patience }, Instant::now());
+        let (pull, begun) = (Step { verb: "pull", fault: Code::SandboxStartFailed, budget }, Instant::now());
         program.work(&pull, program.command(&pull).arg(image.as_str()), &|stderr| {
             let layers = stderr.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"Copying blob")).count();
             format!("pulling {}: {} begun, {} s", image.name(), count(layers, "layer"), begun.elapsed().as_secs())

@@ -1,14 +1,14 @@
 //! Running an engine's command-line program, which may hang, flood, print nonsense or die.
 
-use crate::audit::log;
-use crate::contract::control::Env;
-use crate::contract::limits::{ENGINE_OUTPUT_BYTES, INTERNAL_STEP};
-use crate::contract::text::OsText;
-use crate::contract::{Code, Error, Result};
-use crate::files::git::trusted_program;
+use crate::policy::programs::trusted_program;
 use crate::policy::resolve::{self, is_inside_any};
+use crate::protocol::control::Env;
+use crate::protocol::limits::{ENGINE_OUTPUT_BYTES, INTERNAL_STEP};
+use crate::protocol::text::OsText;
+use crate::protocol::{Code, Error, Result};
 use crate::sandbox::environment::is_proxy_variable;
-use crate::sandbox::patience::Patience;
+use crate::services::budget::StartBudget;
+use crate::services::log;
 use crate::sys::subprocess;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ pub struct Step<'a> {
     /// Its first words, by which an error names it.
     pub verb: &'a str,
     pub fault: Code,
-    pub patience: Patience<'a>,
+    pub budget: StartBudget<'a>,
 }
 
 impl Program {
@@ -109,7 +109,7 @@ impl Program {
     ) -> Result<Output> {
         let mut interruption = Ok(());
         let outcome = subprocess::run_watched(command, b"", deadline, ENGINE_OUTPUT_BYTES, &mut |stderr| {
-            interruption = step.patience.check(format_args!("{}", doing(stderr)));
+            interruption = step.budget.check(format_args!("{}", doing(stderr)));
             interruption.is_ok()
         });
         interruption?;

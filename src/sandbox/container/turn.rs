@@ -1,8 +1,8 @@
 //! An engine's commands are heavy, and dozens at once would all miss their deadlines, so starts take turns.
 
-use crate::contract::Result;
-use crate::contract::limits::CONTAINER_STARTS;
-use crate::sandbox::patience::Patience;
+use crate::protocol::Result;
+use crate::protocol::limits::CONTAINER_STARTS;
+use crate::services::budget::StartBudget;
 use crate::sys::subprocess::TICK;
 use std::sync::{Condvar, Mutex, PoisonError};
 
@@ -13,10 +13,10 @@ static FREED: Condvar = Condvar::new();
 pub struct Turn(());
 
 impl Turn {
-    pub fn take(patience: Patience<'_>) -> Result<Self> {
+    pub fn take(budget: StartBudget<'_>) -> Result<Self> {
         let mut starting = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         while *starting >= CONTAINER_STARTS {
-            patience.check(format_args!("waiting for other containers to start"))?;
+            budget.check(format_args!("waiting for other containers to start"))?;
             starting = FREED.wait_timeout(starting, TICK).unwrap_or_else(PoisonError::into_inner).0;
         }
         *starting += 1;

@@ -1,0 +1,358 @@
+//! The command line's grammar and help.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+/// Realm, the home of AI Generated Code: a Linux sandbox for coding agents
+#[derive(Parser)]
+#[command(name = "realm", bin_name = "realm", version, after_help = examples!("realm exec -- cargo test", "realm diff", "realm undo", "realm install claude-code"))]
+pub struct Cli {
+    /// Act as if started in DIR
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 90)]
+    pub folder: Option<PathBuf>,
+    /// Use FILE in place of the usual policy.json
+    #[arg(long, value_name = "FILE", global = true, display_order = 91)]
+    pub policy: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 92)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+// Building only the chosen command's arguments shortens every start.
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Run a command in the sandbox, starting it if need be
+    #[command(after_help = examples!("realm exec -- cargo test", "realm exec --timeout 60 -e RUST_LOG=debug -- cargo run"))]
+    Exec(Exec),
+    /// Open an interactive shell in the sandbox
+    #[command(after_help = examples!("realm shell"))]
+    Shell,
+    /// Start this workspace's sandbox
+    #[command(after_help = examples!("realm up", "realm --policy ~/strict.json up"))]
+    Up,
+    /// End this workspace's sandbox, and everything running in it
+    #[command(after_help = examples!("realm down", "realm down --all"))]
+    Down {
+        /// End every sandbox, and the daemon
+        #[arg(long)]
+        all: bool,
+    },
+    /// End the sandbox and start it again, with the settings as they are now
+    #[command(after_help = examples!("realm restart"))]
+    Restart,
+    /// Start again after a failure
+    #[command(after_help = examples!("realm retry"))]
+    Retry,
+    /// Say whether the realm is active; exit 0 if it is and 3 if not
+    #[command(after_help = examples!("realm status", "realm status --json"))]
+    Status {
+        /// List every workspace's realm
+        #[arg(long)]
+        all: bool,
+    },
+    /// Let this workspace reach a host, at once and from now on
+    #[command(after_help = examples!("realm allow example.com", "realm allow localhost:5432", "realm allow --denied", "realm allow --remove example.com"))]
+    Allow(Allow),
+    /// Publish a sandbox port on the host's loopback
+    #[command(after_help = examples!("realm port 5173", "realm port 3000:8080", "realm port --remove 5173"))]
+    Port {
+        /// A HOSTPORT of 0 means any free one. With no port, list those that are published
+        #[arg(value_name = "PORT[:HOSTPORT]", value_parser = ports)]
+        ports: Option<(u16, Option<u16>)>,
+        /// Stop publishing it
+        #[arg(long, requires = "ports")]
+        remove: bool,
+    },
+    /// List the calls that changed the workspace
+    #[command(after_help = examples!("realm history"))]
+    History {
+        /// Include edits made outside the realm, and session starts
+        #[arg(long)]
+        all: bool,
+        /// List the files whose content history does not hold
+        #[arg(long)]
+        left_out: bool,
+    },
+    /// Mark a point to compare with or return to
+    #[command(after_help = examples!("realm checkpoint before-refactor"))]
+    Checkpoint {
+        /// What to call it
+        name: Option<String>,
+    },
+    /// Show what has changed through Realm since a point
+    #[command(after_help = examples!("realm diff --stat", "realm diff before-refactor -- src"))]
+    Diff(Diff),
+    /// Take back the last change, or return to a point
+    #[command(after_help = examples!("realm undo", "realm undo --dry-run start", "realm undo 3 -- src/main.rs"))]
+    Undo(Undo),
+    /// Show this workspace's audit log
+    #[command(after_help = examples!("realm log --denied", "realm log --json --follow"))]
+    Log(Log),
+    /// Call a tool, and print its result or error as JSON
+    #[command(after_help = examples!(r#"realm call read '{"path": "README.md"}'"#, "realm call write - < input.json"))]
+    Call {
+        /// exec, job, read, write, edit, list, glob, diff, status or retry
+        tool: String,
+        /// The input as JSON, or - to read it from standard input
+        #[arg(value_name = "JSON")]
+        input: Option<String>,
+    },
+    /// Show or check the policy
+    #[command(subcommand, after_help = examples!("realm policy show", "realm policy check ./draft.json"))]
+    Policy(Policy),
+    /// Try everything that Realm needs, and say how to fix what fails
+    #[command(after_help = examples!("realm doctor", "realm doctor --json"))]
+    Doctor,
+    /// Run one command in a throwaway sandbox, with a sandbox-runtime settings file and no daemon
+    #[command(after_help = examples!("realm run --settings settings.json -- npm test"))]
+    Run(Run),
+    /// Print a shell string that does what `run` does
+    #[command(after_help = examples!("realm wrap --settings settings.json 'npm test | tee log'"))]
+    Wrap(Wrap),
+    /// Wire an agent host to Realm
+    #[command(after_help = examples!("realm install claude-code", "realm install --dry-run codex"))]
+    Install(Wiring),
+    /// Undo `install`
+    #[command(after_help = examples!("realm uninstall omp"))]
+    Uninstall(Wiring),
+    /// Serve the tools over MCP on standard input and output
+    #[command(after_help = examples!("realm mcp", "realm -C ~/code/app mcp"))]
+    Mcp,
+    /// Speak ACP: alone, or between an editor and AGENT
+    #[command(after_help = examples!("realm acp", "realm acp -- my-agent --acp"))]
+    Acp {
+        /// The agent's command
+        #[arg(last = true)]
+        agent: Vec<OsString>,
+    },
+    /// Decide one Omp tool call, read as JSON from standard input
+    #[command(after_help = examples!(r#"echo '{"toolName": "write", "input": {"path": "a"}, "cwd": "."}' | realm omp-hook"#))]
+    OmpHook,
+    /// Answer an agent host's pre-tool hook
+    #[command(after_help = examples!("realm hook claude-code < event.json"))]
+    Hook {
+        /// The host whose hook format to speak
+        host: HookHost,
+    },
+    /// Show how much Realm has stored, or remove some of it
+    #[command(after_help = examples!("realm state", "realm state --prune", "realm state --forget"))]
+    State(State),
+    /// Make the realm-mcp and realm-acp symlinks beside this program
+    #[command(after_help = examples!("realm link"))]
+    Link,
+    /// Print a shell's completion script
+    #[command(after_help = examples!("realm completions bash > ~/.local/share/bash-completion/completions/realm"))]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    #[command(after_help = examples!("realm man ~/.local/share/man/man1"))]
+    Man {
+        /// Where to write them
+        #[arg(value_name = "DIR")]
+        into: PathBuf,
+    },
+    /// Run the daemon in the foreground; other commands start it by themselves
+    #[command(after_help = examples!("realm daemon --idle-seconds 3600"))]
+    Daemon {
+        /// Exit after this long with no session
+        #[arg(long, value_name = "SECONDS", default_value_t = crate::protocol::limits::DAEMON_IDLE.as_secs() as u32)]
+        idle_seconds: u32,
+    },
+}
+
+#[derive(Args, Default, Debug)]
+pub struct Exec {
+    /// End the command, and all that it started, after this long; the exit status is then 124
+    #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
+    pub timeout: Option<u64>,
+    /// Set a variable for this command
+    #[arg(short = 'e', long = "env", value_name = "K=V", value_parser = variable)]
+    pub env: Vec<(String, String)>,
+    /// Give the command a terminal. It gets one anyway when all three streams are a terminal
+    #[arg(long)]
+    pub tty: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Allow {
+    /// A name, *.suffix or IP address; with no port, 80 and 443. With none, list what is allowed
+    #[arg(value_name = "HOST[:PORT]")]
+    pub hosts: Vec<String>,
+    /// Take them away again, and close their connections
+    #[arg(long, requires = "hosts", conflicts_with_all = ["private", "address"])]
+    pub remove: bool,
+    /// Ask about each host that was refused in the last hour
+    #[arg(long, conflicts_with = "hosts")]
+    pub denied: bool,
+    /// Let the name resolve to a private range
+    #[arg(long)]
+    pub private: bool,
+    /// Dial this address in place of resolving the name
+    #[arg(long, value_name = "IP", requires = "hosts")]
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// An entry's number, a checkpoint's name, or `start` for the session's start, which is the default
+    #[arg(value_name = "REF")]
+    pub point: Option<String>,
+    /// Only count the changed lines
+    #[arg(long)]
+    pub stat: bool,
+    /// Include files that only you have edited, outside the realm
+    #[arg(long)]
+    pub all: bool,
+    /// Only these paths
+    #[arg(last = true)]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    /// Return to just after this entry or checkpoint, or to `start`
+    #[arg(value_name = "REF")]
+    pub point: Option<String>,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Restore .git too
+    #[arg(long)]
+    pub git: bool,
+    /// Also take back what changed between calls while a background process ran, which may include your own edits
+    #[arg(long)]
+    pub background: bool,
+    /// Overwrite files that you have edited since; undoing this undo brings your version back
+    #[arg(long)]
+    pub force: bool,
+    /// Only these paths
+    #[arg(last = true)]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Log {
+    /// Only what was refused
+    #[arg(long)]
+    pub denied: bool,
+    /// Keep printing new records
+    #[arg(long)]
+    pub follow: bool,
+    /// Every workspace's records
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// Print the effective policy, and where it comes from
+    #[command(after_help = examples!("realm policy show"))]
+    Show,
+    /// Validate a policy file; by default, the policy and config in use
+    #[command(after_help = examples!("realm policy check ./draft.json"))]
+    Check {
+        /// The policy file
+        file: Option<PathBuf>,
+    },
+    /// Print the JSON Schema of policy.json
+    #[command(after_help = examples!("realm policy schema > policy.schema.json"))]
+    Schema {
+        /// Print that of config.json
+        #[arg(long)]
+        config: bool,
+    },
+}
+
+#[derive(Args, Debug)]
+pub struct Run {
+    /// The settings file
+    #[arg(long, value_name = "FILE")]
+    pub settings: PathBuf,
+    /// What relative paths in the settings start from; by default, the current folder
+    #[arg(long, value_name = "DIR")]
+    pub base: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Wrap {
+    /// The settings file
+    #[arg(long, value_name = "FILE")]
+    pub settings: PathBuf,
+    /// The shell that runs COMMAND in the sandbox; by default bash, or else sh
+    #[arg(long, value_name = "PATH")]
+    pub shell: Option<OsString>,
+    /// Shell text
+    #[arg(value_name = "COMMAND")]
+    pub text: OsString,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Host {
+    Omp,
+    ClaudeCode,
+    Codex,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum HookHost {
+    ClaudeCode,
+    Omp,
+}
+
+#[derive(Args)]
+pub struct Wiring {
+    /// The agent host
+    pub host: Host,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct State {
+    /// Remove what is stored for workspaces whose folder no longer exists
+    #[arg(long)]
+    pub prune: bool,
+    /// Remove this workspace's history, private home, caches and allowed hosts
+    #[arg(long)]
+    pub forget: bool,
+    /// End every sandbox and remove all of Realm's state, the audit log included
+    #[arg(long)]
+    pub purge: bool,
+}
+
+fn milliseconds(text: &str) -> Result<u64, &'static str> {
+    let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0 && *seconds <= 1e9);
+    seconds.map(|seconds| (seconds * 1000.0).ceil() as u64).ok_or("give a number of seconds above 0")
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("give NAME=VALUE")
+}
+
+fn ports(text: &str) -> Result<(u16, Option<u16>), &'static str> {
+    let (port, host_port) = text.split_once(':').map_or((text, None), |(port, host_port)| (port, Some(host_port)));
+    let port = port.parse().ok().filter(|&port| port > 0);
+    port.zip(host_port.map(str::parse).transpose().ok()).ok_or("give PORT or PORT:HOSTPORT, each up to 65535")
+}

@@ -1,0 +1,81 @@
+//! Writing for people and programs, without minding a reader that has gone.
+
+use crate::protocol::control::{Env, ToClient};
+use crate::protocol::text::printable;
+use crate::sys::{best_effort, wait};
+use std::fmt::Display;
+use std::io::{IsTerminal, stderr, stdout};
+
+pub const RED: &str = "31";
+pub const GREEN: &str = "32";
+pub const YELLOW: &str = "33";
+pub const CYAN: &str = "36";
+pub const BOLD: &str = "1";
+
+/// Returns whether anybody is still reading.
+pub fn bytes(bytes: &[u8]) -> bool {
+    wait::write_all(stdout(), bytes).is_ok()
+}
+
+pub fn line(text: impl Display) -> bool {
+    bytes(format!("{text}\n").as_bytes())
+}
+
+pub fn json(value: impl serde::Serialize) -> bool {
+    line(crate::protocol::to_json(value))
+}
+
+pub fn error_text(text: impl Display) {
+    best_effort(wait::write_all(stderr(), text.to_string().as_bytes()), "there is nowhere else to say it");
+}
+
+/// A line of Realm's own on standard error.
+pub fn notice(text: impl Display) {
+    error_text(format_args!("realm: {}\n", printable(&text.to_string())));
+}
+
+/// Colours text for standard output, where that is wanted.
+#[derive(Clone, Copy)]
+pub struct Paint(bool);
+
+impl Paint {
+    pub fn new(env: &Env) -> Self {
+        Self(stdout().is_terminal() && env.get("NO_COLOR").is_none() && env.text("TERM") != Some("dumb"))
+    }
+
+    pub fn with(self, colour: &str, text: impl Display) -> String {
+        if self.0 { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.to_string() }
+    }
+}
+
+/// Shows the daemon's notices, and its progress on a terminal.
+#[derive(Default)]
+pub struct News {
+    is_showing_progress: bool,
+}
+
+impl News {
+    pub fn show(&mut self, frame: ToClient) {
+        self.clear();
+        match frame {
+            ToClient::Notice { text } => notice(text),
+            ToClient::Progress { text } if stderr().is_terminal() => {
+                error_text(format_args!("realm: {text}"));
+                self.is_showing_progress = true;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.is_showing_progress) {
+            error_text("\r\x1b[K");
+        }
+    }
+}
+
+impl Drop for News {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

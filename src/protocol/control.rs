@@ -1,0 +1,205 @@
+//! Frames between a surface and the daemon.
+
+use super::Error;
+use super::runner::Stdio;
+use super::text::OsText;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+/// A process's environment variables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Env(pub Vec<(OsText, OsText)>);
+
+impl Env {
+    /// The value of `name`, when it is set and not empty.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.iter().find(|(key, value)| key.0 == name && !value.0.is_empty()).map(|(_, value)| &*value.0)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name)?.to_str()
+    }
+
+    /// The value of `name`, when it is an absolute path.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.text(name).map(PathBuf::from).filter(|path| path.is_absolute())
+    }
+
+    /// The absolute folders of PATH.
+    pub fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+        std::env::split_paths(self.get("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute())
+    }
+}
+
+/// The first frame, and the answer when versions differ. Neither may ever change shape.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    pub version: String,
+}
+
+/// Who is asking. It is the second frame, and holds for the whole connection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caller {
+    /// `cli`, `mcp`, `acp` or `hook`, for the audit log.
+    pub surface: String,
+    /// The file named with `--policy`.
+    pub policy: Option<PathBuf>,
+    pub env: Env,
+    pub umask: u32,
+    pub open_files: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToDaemon {
+    Caller(Caller),
+    Request {
+        id: u64,
+        folder: OsText,
+        request: Request,
+    },
+    Signal {
+        id: u64,
+        signal: i32,
+    },
+    Cancel {
+        id: u64,
+    },
+    /// Pipes that a background process still writes to come with the frame. The daemon reads them to their end.
+    Discard,
+    /// The loop answers it at once, which tells a daemon that is busy from one that is frozen.
+    Ping,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Up,
+    Down,
+    DownAll,
+    StatusAll,
+    Tool(ToolCall),
+    /// A command on the caller's own pipes or terminal. It implies `Up`.
+    Run(Run),
+    /// Why a `Run` failed.
+    Explain {
+        argv: Vec<OsText>,
+        stderr: String,
+    },
+    Allow(Allow),
+    Port(Port),
+    History(History),
+    /// Whether an agent host's own tool may touch these paths.
+    HostTool(HostToolCall),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub name: String,
+    pub input: Value,
+    /// Start the realm first if it is not running.
+    pub attach: bool,
+    /// Send `Output` frames while a command runs.
+    pub stream: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub argv: Vec<OsText>,
+    pub env: BTreeMap<String, String>,
+    pub timeout_ms: Option<u64>,
+    pub stdio: Stdio,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Allow {
+    /// Each is `HOST[:PORT]`.
+    Add {
+        hosts: Vec<String>,
+        address: Option<std::net::IpAddr>,
+        private: bool,
+    },
+    Remove(Vec<String>),
+    List,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Port {
+    Publish { port: u16, host_port: Option<u16> },
+    Remove { port: u16 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum History {
+    List,
+    Checkpoint {
+        name: Option<String>,
+    },
+    /// The file to write the diff into comes with the frame.
+    Diff(Selection),
+    Undo(Undo),
+}
+
+/// Which changes a diff or an undo is about.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub point: Option<String>,
+    /// Absolute paths; none means the whole workspace.
+    pub paths: Vec<OsText>,
+    pub git: bool,
+    /// Include what changed between calls while a background process was alive.
+    pub background: bool,
+    /// Include the user's own edits.
+    pub outside: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Undo {
+    pub selection: Selection,
+    pub dry_run: bool,
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostToolCall {
+    pub tool: String,
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
+    /// The tool can act on the host in ways that Realm can neither route nor check.
+    pub uncontained: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostToolVerdict {
+    pub label: String,
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToClient {
+    /// The daemon is another version, and closes the connection.
+    Mismatch(Greeting),
+    /// Id 0 answers a frame that could not be read.
+    Done {
+        id: u64,
+        outcome: Result<Value, Error>,
+    },
+    /// The controlling side of the command's terminal comes with the frame.
+    Terminal {
+        id: u64,
+    },
+    Output {
+        id: u64,
+        text: String,
+    },
+    /// Something that the user should be told.
+    Notice {
+        text: String,
+    },
+    Pong,
+    /// How far a slow step has got.
+    Progress {
+        text: String,
+    },
+}

@@ -1,0 +1,144 @@
+//! What was refused, under which rule, and what would allow it.
+
+use super::text::printable;
+use super::{Code, Error};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    Credential,
+    DenyRead,
+    DenyWrite,
+    GitConfig,
+    Protected,
+    ReadOnly,
+    NotVisible,
+    Unscannable,
+    HostSocket,
+    RealmState,
+    EgressAllow,
+    EgressDeny,
+    EgressAddress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    /// Realm itself refused, or saw it happen.
+    Observed,
+    /// The kernel refused, and Realm matched the command's error output against the sandbox's layout.
+    Inferred,
+}
+
+/// Where the user would change a rule, which decides what a denial's fix says.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SettingsKind {
+    /// `policy.json` and `realm allow`, as in a session.
+    #[default]
+    Policy,
+    /// The settings file of `realm run`.
+    RunFile,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Denial {
+    pub rule: Rule,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub reason: String,
+    pub fix: String,
+    pub evidence: Evidence,
+}
+
+impl Denial {
+    /// A refusal of `path`. Paths in the workspace are shown relative to it.
+    pub fn of_path(rule: Rule, path: &Path, workspace: &Path, evidence: Evidence) -> Self {
+        let inner = path.strip_prefix(workspace).ok().filter(|rest| !rest.as_os_str().is_empty());
+        let shown = inner.unwrap_or(path).to_string_lossy().into_owned();
+        let quoted = serde_json::Value::from(shown.as_str());
+        let add = |line: String| format!("to allow it, add to policy.json: {line}");
+        let list = |key: &str| add(format!(r#""filesystem": {{"{key}": [{quoted}]}}"#));
+        let (reason, fix) = match rule {
+            Rule::Credential => ("is hidden as a credential", add(format!(r#""credentialAllow": [{quoted}]"#))),
+            Rule::DenyRead => ("is hidden by filesystem.denyRead", list("allowRead")),
+            Rule::DenyWrite => {
+                ("is read-only under filesystem.denyWrite", "to allow it, take it out of denyWrite".into())
+            }
+            Rule::GitConfig => (
+                "is protected, because git on the host runs what it names",
+                add(r#""filesystem": {"allowGitConfig": true}"#.into()),
+            ),
+            Rule::Protected => ("is protected, because programs on the host run what it names", list("allowWrite")),
+            Rule::ReadOnly if path.starts_with(workspace) => ("is read-only", list("allowWrite")),
+            Rule::ReadOnly => ("is outside the workspace and read-only", list("allowWrite")),
+            Rule::NotVisible => ("is outside the workspace and not visible", list("allowRead")),
+            Rule::Unscannable => (
+                "is hidden, because it could not be searched for credentials",
+                "make it readable and less deep on the host, then run `realm restart`".into(),
+            ),
+            Rule::HostSocket => ("is a socket of a program on the host", "start that program inside the realm".into()),
+            _ => ("belongs to Realm itself", "no policy allows it".into()),
+        };
+        Self { rule, path: Some(shown), host: None, port: None, reason: reason.into(), fix, evidence }
+    }
+
+    /// The same denial, with the fix that works for `settings`.
+    pub fn worded_for(self, settings: SettingsKind) -> Self {
+        match settings {
+            SettingsKind::Policy => self,
+            SettingsKind::RunFile => Self { fix: self.fix_in_run_file(), ..self },
+        }
+    }
+
+    fn fix_in_run_file(&self) -> String {
+        let key = match self.rule {
+            Rule::EgressAllow => "network.allowedDomains",
+            Rule::HostSocket => "network.allowUnixSockets",
+            Rule::ReadOnly => "filesystem.allowWrite",
+            Rule::DenyRead => "filesystem.allowRead",
+            Rule::DenyWrite => return self.fix.clone(),
+            Rule::EgressDeny => return "to allow it, take it out of network.deniedDomains".into(),
+            Rule::GitConfig if self.subject().ends_with("config") => {
+                return "to allow it, set filesystem.allowGitConfig".into();
+            }
+            _ => return "no setting allows it".into(),
+        };
+        format!("to allow it, add it to {key} in the settings file")
+    }
+
+    /// The path, or the host and port.
+    pub fn subject(&self) -> String {
+        match (&self.path, &self.host, self.port) {
+            (Some(path), ..) => path.clone(),
+            (_, Some(host), Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
+            (_, Some(host), Some(port)) => format!("{host}:{port}"),
+            _ => String::new(),
+        }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rule = super::to_json(self.rule);
+        let line = format!("{} {} (rule {}); {}", self.subject(), self.reason, rule.as_str().unwrap_or(""), self.fix);
+        f.write_str(&printable(&line))
+    }
+}
+
+impl From<Denial> for Error {
+    fn from(denial: Denial) -> Self {
+        let code = match denial.rule {
+            Rule::Credential => Code::CredentialPathDenied,
+            Rule::EgressAllow | Rule::EgressDeny | Rule::EgressAddress => Code::EgressDenied,
+            _ => Code::PolicyDenied,
+        };
+        code.with(format_args!("{} {}", denial.subject(), denial.reason)).fix(denial.fix)
+    }
+}

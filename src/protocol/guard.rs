@@ -1,0 +1,62 @@
+//! A restriction on one path that the sandbox can otherwise see.
+
+use super::denial::Rule;
+use super::text::OsText;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+/// The mode that marks an empty folder as standing in for a path that must not be created.
+pub const PLACEHOLDER_MODE: u32 = 0o1555;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    /// Cover it with something unreadable. In a folder, the paths in `keep` stay as they were.
+    Hide { keep: Vec<PathBuf> },
+    /// Make it read-only. It can then be neither renamed nor removed.
+    Seal,
+    /// Keep a folder from being renamed or removed, and leave it writable.
+    Pin,
+    /// Undo `Hide`.
+    Reveal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    pub path: OsText,
+    pub action: Action,
+    pub rule: Rule,
+}
+
+impl Guard {
+    pub fn new(path: &Path, action: Action, rule: Rule) -> Self {
+        Self { path: path.into(), action, rule }
+    }
+
+    pub fn hide(path: &Path, rule: Rule) -> Self {
+        Self::new(path, Action::Hide { keep: Vec::new() }, rule)
+    }
+
+    /// Pins for the folders between `top` and this path, so that none can be swapped for another.
+    pub fn parent_pins<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = Self> + 'a {
+        let parents = self.path.path().ancestors().skip(1);
+        parents
+            .take_while(move |parent| *parent != top && parent.starts_with(top))
+            .map(|parent| Self::new(parent, Action::Pin, self.rule))
+    }
+
+    pub fn hides(&self) -> bool {
+        matches!(self.action, Action::Hide { .. })
+    }
+
+    /// Whether this guard would refuse something done to `path`.
+    pub fn bears_on(&self, path: &Path) -> bool {
+        match &self.action {
+            Action::Hide { keep } => {
+                path.starts_with(self.path.path()) && !keep.iter().any(|kept| path.starts_with(kept))
+            }
+            Action::Seal => path.starts_with(self.path.path()),
+            Action::Pin => path == self.path.path(),
+            Action::Reveal => false,
+        }
+    }
+}

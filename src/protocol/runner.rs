@@ -1,0 +1,173 @@
+//! Frames between the sandbox's runner and whoever built the sandbox.
+
+use super::text::OsText;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// The runner is not trusted, and has nothing long to say.
+pub const MAX_RUNNER_FRAME: usize = 16 << 10;
+
+/// A restriction that the runner puts on itself, and so on every command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Restriction {
+    Undumpable,
+    NoNewPrivileges,
+    Landlock,
+    Seccomp,
+}
+
+/// Where the runner answers name lookups.
+pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
+
+/// What a process in an OpenShell sandbox says at the monitor's door.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Knock {
+    pub search_path: Option<String>,
+}
+
+/// The runner's first frame, with the socket for network frames; or why it never started.
+pub type Hello = Result<(), super::Error>;
+
+/// The first frame to the runner. The second, `null`, says that the sandbox is complete, and the runner answers it with
+/// `Result<Probes, Error>`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub restrictions: Vec<Restriction>,
+    pub writable: Vec<PathBuf>,
+    /// Where sockets that the host listens on may be connected to.
+    pub host_sockets: Vec<PathBuf>,
+    /// A folder that only Landlock keeps the runner from writing.
+    pub canary: PathBuf,
+    pub limits: ProcessLimits,
+}
+
+impl Setup {
+    pub fn asks_for(&self, restriction: Restriction) -> bool {
+        self.restrictions.contains(&restriction)
+    }
+}
+
+/// Limits that need no cgroup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessLimits {
+    pub data_bytes: Option<u64>,
+    pub processes: Option<u64>,
+    pub cpus: Option<usize>,
+}
+
+/// What the runner found by trying things, before any command ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probes {
+    pub canary_refused: bool,
+    pub filtered_call_refused: bool,
+    pub dumpable: bool,
+    pub variables: usize,
+    pub intercepts_connect: bool,
+    pub proxy_port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stdio {
+    /// Standard output and standard error come with the frame, then standard input unless it is empty.
+    Pipes,
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    pub id: u64,
+    pub argv: Vec<OsText>,
+    pub env: Vec<(OsText, OsText)>,
+    pub folder: OsText,
+    pub umask: u32,
+    pub open_files: Option<u64>,
+    pub stdio: Stdio,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToRunner {
+    Spawn(Spawn),
+    Signal {
+        id: u64,
+        signal: i32,
+    },
+    /// Ends the command and everything that it started.
+    Kill {
+        id: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ExitStatus {
+    Exited(u8),
+    Signalled(u8),
+    /// The numbers below are `errno` values.
+    NotExecuted(i32),
+    NoFolder(i32),
+    NotStarted(i32),
+}
+
+impl ExitStatus {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => signal.saturating_add(128),
+            Self::NotExecuted(libc::ENOENT) => 127,
+            Self::NotExecuted(_) => 126,
+            Self::NoFolder(_) | Self::NotStarted(_) => 125,
+        }
+    }
+
+    /// Why `program` never ran, if it did not.
+    pub fn complaint(self, program: &str) -> Option<String> {
+        let cause = |errno| std::io::Error::from_raw_os_error(errno).to_string();
+        let text = match self {
+            Self::Exited(_) | Self::Signalled(_) => return None,
+            Self::NotExecuted(libc::ENOENT) => format!("{program}: command not found"),
+            Self::NotExecuted(errno) => format!("{program}: {}", cause(errno)),
+            Self::NoFolder(errno) => format!("cannot enter the working folder: {}", cause(errno)),
+            Self::NotStarted(errno) => format!("cannot start a process: {}", cause(errno)),
+        };
+        Some(format!("realm: {}\n", super::text::printable(&text)))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromRunner {
+    /// The controlling side of the command's terminal comes with the frame.
+    Terminal { id: u64 },
+    /// `lingering` says whether any other process is alive in the sandbox.
+    Ended { id: u64, ending: ExitStatus, lingering: bool },
+    /// The last process has gone.
+    Empty,
+}
+
+/// What AgentOS's supervisor reports. It ends after any but the first two, and after a final crash.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Vitals {
+    Well,
+    Crashed { last_words: String, is_final: bool },
+    NoNode,
+    NoPackage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromNetwork {
+    /// A command is connecting. A `patient` one should hear only once the destination has answered.
+    Ask { id: u64, command: Option<u64>, host: String, port: u16, patient: bool },
+    /// The connection for an `Ask` or a `Dial` comes with the frame. With none, it could not be made.
+    Stream { id: u64 },
+    /// A connection that will speak a proxy protocol comes with the frame.
+    Proxy { command: Option<u64> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToNetwork {
+    /// `errno` is absent when the connection may go ahead.
+    Verdict { id: u64, errno: Option<i32> },
+    /// Connect to a port inside the sandbox.
+    Dial { id: u64, port: u16 },
+}

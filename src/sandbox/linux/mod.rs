@@ -1,0 +1,3 @@
+//! The sandbox on Linux.
+
+pub mod runner;

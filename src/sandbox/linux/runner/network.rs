@@ -1,0 +1,221 @@
+//! Carrying commands' TCP connections to the daemon, whether or not they use the proxy variables.
+//!
+//! Each `connect` is paused. One that leads out of the sandbox is put to the daemon; if allowed, the command's own
+//! socket is connected to a listener here, and the accepted end goes to the daemon. None of this is a wall: a command
+//! that tricks it is left with a network namespace that has only loopback.
+
+use super::commands::command_of;
+use super::resolver::Resolver;
+use crate::protocol::runner::{FromNetwork, RESOLVER, ToNetwork};
+use crate::sys::channel::{Channel, ChannelError};
+use crate::sys::seccomp::{Answer, Listener, Paused};
+use crate::sys::{self, best_effort, wait};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{SocketType, sockopt};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+const DNS_PORT: u16 = 53;
+const BACKLOG: i32 = 4096;
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Starts the network thread. Returns the proxy's port, and whether `connect` could be intercepted.
+pub fn start(channel: Channel) -> io::Result<(u16, bool)> {
+    let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    rustix::net::listen(&relay, BACKLOG)?;
+    relay.set_nonblocking(true)?;
+    // OpenShell answers on that port itself, and then nobody asks here.
+    let names = UdpSocket::bind((RESOLVER, DNS_PORT)).or_else(|error| match rustix::process::getpid().is_init() {
+        true => Err(error),
+        false => UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)),
+    })?;
+    names.set_nonblocking(true)?;
+    let relay_address = relay.local_addr()?;
+    let (hand_over, handed) = std::sync::mpsc::channel();
+    // The thread starts before the filter goes on, so that its own `connect` calls are not paused.
+    std::thread::Builder::new().spawn(move || {
+        let (resolver, waiting, expected) = Default::default();
+        let pauses = handed.recv().ok().flatten();
+        let mut network = Network { channel, relay, relay_address, names, resolver, waiting, expected, next_id: 0 };
+        best_effort(network.serve(pauses.as_ref()), "it ends only when the daemon has gone");
+    })?;
+    // A process may have only one listener, and some container managers have taken it.
+    let pauses = Listener::install(libc::SYS_connect).ok();
+    let intercepts = pauses.is_some();
+    hand_over.send(pauses).map_err(|_| io::Error::other("the network thread ended"))?;
+    Ok((relay_address.port(), intercepts))
+}
+
+struct Network {
+    channel: Channel,
+    relay: TcpListener,
+    relay_address: SocketAddr,
+    names: UdpSocket,
+    resolver: Resolver,
+    /// Calls that wait for the daemon's verdict, with the socket that each is about.
+    waiting: HashMap<u64, (Paused, OwnedFd)>,
+    /// What to tell the daemon about the connection that will arrive from each local port.
+    expected: HashMap<u16, FromNetwork>,
+    next_id: u64,
+}
+
+impl Network {
+    fn serve(&mut self, pauses: Option<&Listener>) -> Result<(), ChannelError> {
+        loop {
+            let mut fds = vec![PollFd::new(&self.channel, self.channel.interest())];
+            let others = [self.relay.as_fd(), self.names.as_fd()].into_iter().chain(pauses.map(AsFd::as_fd));
+            fds.extend(others.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+            wait::any(&mut fds, None)?;
+            let [spoke, connected, asked, paused] =
+                [0, 1, 2, 3].map(|i| fds.get(i).is_some_and(|fd| !fd.revents().is_empty()));
+            while let Some((frame, _)) = if spoke { self.channel.receive()? } else { None } {
+                self.obey(frame, pauses);
+            }
+            if connected {
+                self.accept();
+            }
+            if asked {
+                self.resolve();
+            }
+            if let Some(pauses) = pauses.filter(|_| paused)
+                && let Ok(call) = pauses.take()
+                && let Some(answer) = self.intercept(call)
+            {
+                best_effort(pauses.answer(call, answer), "the caller may have been killed");
+            }
+            self.channel.flush()?;
+        }
+    }
+
+    fn tell(&mut self, frame: &FromNetwork, stream: Option<TcpStream>) {
+        let sent = self.channel.send(frame, stream.into_iter().map(OwnedFd::from).collect());
+        best_effort(sent, "a broken channel ends the loop at its next flush");
+    }
+
+    fn obey(&mut self, frame: ToNetwork, pauses: Option<&Listener>) {
+        match frame {
+            ToNetwork::Verdict { id, errno } => {
+                let Some(((call, socket), pauses)) = self.waiting.remove(&id).zip(pauses) else { return };
+                let outcome = match errno {
+                    Some(errno) => Err(Errno::from_raw_os_error(errno)),
+                    None => self.redirect(&socket, FromNetwork::Stream { id }),
+                };
+                drop(socket);
+                best_effort(pauses.answer(call, Answer::Return(outcome)), "the caller may have been killed");
+                if errno.is_none() && !matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
+                    self.tell(&FromNetwork::Stream { id }, None);
+                }
+            }
+            ToNetwork::Dial { id, port } => {
+                let dial = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT).ok();
+                let stream = dial(Ipv4Addr::LOCALHOST.into()).or_else(|| dial(Ipv6Addr::LOCALHOST.into()));
+                self.tell(&FromNetwork::Stream { id }, stream);
+            }
+        }
+    }
+
+    fn accept(&mut self) {
+        while let Ok((stream, peer)) = self.relay.accept() {
+            let frame = self.expected.remove(&peer.port()).unwrap_or(FromNetwork::Proxy { command: None });
+            self.tell(&frame, Some(stream));
+        }
+    }
+
+    fn resolve(&mut self) {
+        let mut query = [0; 1500];
+        if let Ok((size, peer)) = self.names.recv_from(&mut query)
+            && let Some(reply) = self.resolver.answer(&query[..size])
+        {
+            best_effort(self.names.send_to(&reply, peer), "the client asks again");
+        }
+    }
+
+    /// `None` leaves the call paused until the daemon's verdict.
+    fn intercept(&mut self, call: Paused) -> Option<Answer> {
+        let Some(destination) = destination(&call) else { return Some(Answer::Proceed) };
+        let (address, port) = (destination.ip().to_canonical(), destination.port());
+        let is_proxy = SocketAddr::new(address, port) == self.relay_address;
+        let is_local = address.is_loopback() || address.is_unspecified();
+        let is_localhost = address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST;
+        if is_local && !is_proxy && port != DNS_PORT && (!is_localhost || has_server(port)) {
+            return Some(Answer::Proceed);
+        }
+        let Ok(socket) = socket(&call) else { return Some(Answer::Proceed) };
+        if sockopt::socket_type(&socket) != Ok(SocketType::STREAM) {
+            // The host may replace its resolv.conf, which uncovers the host's name servers in here.
+            let is_query = port == DNS_PORT && destination.is_ipv4();
+            let resolver = SocketAddr::from((RESOLVER, DNS_PORT));
+            return Some(if is_query {
+                Answer::Return(rustix::net::connect(&socket, &resolver))
+            } else {
+                Answer::Proceed
+            });
+        }
+        // Clients call `connect` again to learn how the first call went.
+        if port == 0 || rustix::net::getpeername(&socket).is_ok() {
+            return Some(Answer::Proceed);
+        }
+        let command = command_of(call.thread);
+        if is_proxy {
+            return Some(Answer::Return(self.redirect(&socket, FromNetwork::Proxy { command })));
+        }
+        let host = match self.resolver.name_of(address) {
+            _ if is_localhost => "localhost".into(),
+            Some(name) => name.into(),
+            None => address.to_string(),
+        };
+        let blocks = rustix::fs::fcntl_getfl(&socket).is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::NONBLOCK));
+        self.next_id += 1;
+        let id = self.next_id;
+        self.waiting.insert(id, (call, socket));
+        self.tell(&FromNetwork::Ask { id, command, host, port, patient: blocks || is_local }, None);
+        None
+    }
+
+    /// Connects a command's socket to the relay listener.
+    fn redirect(&mut self, socket: &OwnedFd, frame: FromNetwork) -> Result<(), Errno> {
+        let local = || SocketAddr::try_from(rustix::net::getsockname(socket)?);
+        let mut relay = self.relay_address;
+        if local()?.is_ipv6() {
+            relay.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
+        }
+        let outcome = rustix::net::connect(socket, &relay);
+        if matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
+            self.expected.insert(local()?.port(), frame);
+            self.accept();
+        }
+        outcome
+    }
+}
+
+/// A server inside the sandbox takes precedence over the host's on the same port.
+fn has_server(port: u16) -> bool {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
+        .into_iter()
+        .any(|address| sys::net::is_listening((address, port).into()) == Some(true))
+}
+
+fn destination(call: &Paused) -> Option<SocketAddr> {
+    let mut raw = [0; size_of::<libc::sockaddr_in6>()];
+    let length = (call.arguments[2] as u32 as usize).min(raw.len());
+    let memory = File::open(format!("/proc/{}/mem", call.thread)).ok()?;
+    memory.read_exact_at(&mut raw[..length], call.arguments[1]).ok()?;
+    sys::net::parse_address(&raw[..length])
+}
+
+/// A copy of the descriptor that the caller is connecting.
+fn socket(call: &Paused) -> io::Result<OwnedFd> {
+    let process = rustix::process::pidfd_open(call.thread, PidfdFlags::empty()).or_else(|errno| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", call.thread)).unwrap_or_default();
+        let leader = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+        rustix::process::pidfd_open(leader.and_then(Pid::from_raw).ok_or(errno)?, PidfdFlags::empty())
+    })?;
+    Ok(rustix::process::pidfd_getfd(process, call.arguments[0] as i32, PidfdGetfdFlags::empty())?)
+}

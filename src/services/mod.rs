@@ -1,0 +1,8 @@
+//! What a session relies on besides its sandbox: AgentOS, the Anda Engine, the logs and the state files.
+
+pub mod agentos;
+pub mod anda;
+pub mod audit;
+pub mod budget;
+pub mod log;
+pub mod state_file;

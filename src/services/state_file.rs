@@ -1,0 +1,24 @@
+//! Small, versioned JSON files in Realm's state.
+
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result, stored};
+use crate::sys::dir;
+use serde::{Serialize, de::DeserializeOwned};
+use std::path::Path;
+
+pub fn load<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
+    match std::fs::read(file) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        read => stored::decode(&read.or_code(Code::StateUnreadable, file.display())?, file).map(Some),
+    }
+}
+
+/// For a file that Realm can rebuild: a damaged one counts as absent, but one from a newer Realm is still an error.
+pub fn load_or_rebuild<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
+    load(file).or_else(|error| if error.cause_code == Some(Code::VersionMismatch) { Err(error) } else { Ok(None) })
+}
+
+pub fn save(file: &Path, value: impl Serialize) -> Result<()> {
+    let made = file.parent().map_or(Ok(()), dir::make_private);
+    made.and_then(|()| dir::write_private(file, &stored::encode(value))).doing(format_args!("write {}", file.display()))
+}

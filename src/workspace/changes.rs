@@ -1,0 +1,226 @@
+//! Knowing what has changed in a tree at a cost that follows the change: inotify names the paths, and only those are
+//! looked at again.
+
+use crate::protocol::limits::TREE_DEPTH;
+use crate::sys::dir::{self, Dir, unrooted};
+use rustix::fs::FileType;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Past this many changed paths, walking the whole tree is cheaper than remembering them.
+const MAX_CHANGED: usize = 200_000;
+/// Leaves room below PATH_MAX for one more name.
+const MAX_FOLDER_PATH: usize = 3_800;
+
+/// Changed paths, relative to the tree. `true` marks one where everything below may have changed too.
+pub type ChangedPaths = BTreeMap<PathBuf, bool>;
+
+pub struct ScanEntry {
+    pub path: PathBuf,
+    pub kind: FileType,
+    pub inode: u64,
+    /// An event named this very path.
+    pub named: bool,
+}
+
+/// What now exists in the parts of a tree that may have changed. A folder comes before its contents.
+#[derive(Default)]
+pub struct Scan {
+    pub scopes: ChangedPaths,
+    pub found: Vec<ScanEntry>,
+    /// Folders that could not be entered, or lie too deep.
+    pub unscannable: Vec<PathBuf>,
+    /// Folders that were opened for this scan, outermost first, each with its real mode.
+    pub opened: Vec<(PathBuf, u32)>,
+}
+
+/// Whether `path` is in one of `scopes`.
+pub fn covers(scopes: &ChangedPaths, path: &Path) -> bool {
+    scopes.contains_key(path) || path.ancestors().skip(1).any(|parent| scopes.get(parent) == Some(&true))
+}
+
+pub struct WatchedTree {
+    pub path: PathBuf,
+    pub root: Dir,
+    /// Relative paths that are never looked at.
+    skipped: Vec<PathBuf>,
+    /// `None` once the kernel has refused a watch. Every scan then walks the whole tree.
+    inotify: Option<Arc<OwnedFd>>,
+    watched: HashMap<i32, PathBuf>,
+    unscannable: HashSet<PathBuf>,
+    changed: ChangedPaths,
+}
+
+impl WatchedTree {
+    pub fn open(path: &Path, skipped: &[PathBuf]) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            root: Dir::open(Path::new("/"))?.dir(unrooted(path))?,
+            skipped: skipped.iter().filter_map(|skipped| Some(skipped.strip_prefix(path).ok()?.into())).collect(),
+            inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(Arc::new),
+            watched: HashMap::new(),
+            unscannable: HashSet::new(),
+            changed: everything(),
+        })
+    }
+
+    /// Readable whenever something has changed.
+    pub fn alarm(&self) -> Option<Arc<OwnedFd>> {
+        self.inotify.clone()
+    }
+
+    pub fn is_skipped(&self, path: &Path) -> bool {
+        self.skipped.iter().any(|skipped| path.starts_with(skipped))
+    }
+
+    pub fn suspect_everything(&mut self) {
+        self.changed = everything();
+    }
+
+    /// Takes the waiting events and returns the paths in them. They also stay in line for the next `scan`.
+    pub fn absorb(&mut self) -> ChangedPaths {
+        let Some(inotify) = &self.inotify else {
+            self.suspect_everything();
+            return everything();
+        };
+        let mut fresh = ChangedPaths::new();
+        let mut buffer = Vec::with_capacity(64 << 10);
+        let mut events = inotify::Reader::new(inotify, buffer.spare_capacity_mut());
+        // The bound keeps a process that never stops writing from holding this loop.
+        for _ in 0..MAX_CHANGED {
+            let Ok(event) = events.next() else { break };
+            let flags = event.events();
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                fresh.extend(everything());
+            } else if flags.contains(ReadFlags::IGNORED) {
+                self.watched.remove(&event.wd());
+            } else if let Some(folder) = self.watched.get(&event.wd()) {
+                let path =
+                    event.file_name().map_or(folder.clone(), |name| folder.join(OsStr::from_bytes(name.to_bytes())));
+                let moves = ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO;
+                let deep = flags.intersects(moves) || self.unscannable.contains(&path);
+                *fresh.entry(path).or_default() |= deep;
+            }
+        }
+        if !events.is_buffer_empty() {
+            fresh.extend(everything());
+        }
+        fresh.iter().for_each(|(path, deep)| *self.changed.entry(path.clone()).or_default() |= deep);
+        if self.changed.len() > MAX_CHANGED {
+            self.suspect_everything();
+        }
+        fresh
+    }
+
+    /// Looks at everything that has changed since the last scan.
+    pub fn scan(&mut self) -> Scan {
+        self.absorb();
+        let scopes = std::mem::take(&mut self.changed);
+        self.look_at(scopes)
+    }
+
+    pub fn look_at(&mut self, scopes: ChangedPaths) -> Scan {
+        let mut scan = Scan::default();
+        self.unscannable.retain(|path| !covers(&scopes, path));
+        let mut walked: Option<&Path> = None;
+        for (path, &deep) in &scopes {
+            if walked.is_some_and(|walked| path.starts_with(walked)) || self.is_skipped(path) {
+                continue;
+            }
+            walked = deep.then_some(path);
+            let stat = match self.root.stat(path) {
+                Ok(stat) => stat,
+                Err(error) => {
+                    scan.unscannable.extend(is_refusal(&error).then(|| path.parent().unwrap_or(path).to_owned()));
+                    continue;
+                }
+            };
+            let kind = dir::kind(&stat);
+            if !path.as_os_str().is_empty() {
+                scan.found.push(ScanEntry { path: path.clone(), kind, inode: stat.st_ino, named: true });
+            }
+            if deep && kind == FileType::Directory {
+                self.walk(self.root.dir(path), path, &mut scan);
+            }
+        }
+        self.unscannable.extend(scan.unscannable.iter().cloned());
+        Scan { scopes, ..scan }
+    }
+
+    /// Scans again with the user's own closed folders opened, until `close_again`. A command could otherwise keep
+    /// what it has made out of sight with `chmod`.
+    pub fn look_behind_modes(&mut self, mut scan: Scan) -> Scan {
+        for _ in 0..TREE_DEPTH {
+            let (mut opened, mut scopes) = (scan.opened.clone(), scan.scopes.clone());
+            for folder in scan.unscannable.iter().flat_map(|path| path.ancestors()) {
+                let mode =
+                    self.root.stat(folder).map(|stat| stat.st_mode & 0o7777).ok().filter(|mode| mode & 0o500 != 0o500);
+                if let Some(mode) = mode.filter(|mode| self.root.set_folder_mode(folder, mode | 0o500).is_ok()) {
+                    opened.push((folder.into(), mode));
+                    scopes.insert(folder.into(), true);
+                }
+            }
+            if opened.len() == scan.opened.len() {
+                break;
+            }
+            scan = Scan { opened, ..self.look_at(scopes) };
+        }
+        scan
+    }
+
+    pub fn close_again(&self, opened: &[(PathBuf, u32)]) {
+        for (folder, mode) in opened.iter().rev() {
+            crate::sys::best_effort(self.root.set_folder_mode(folder, *mode), "it may have been removed");
+        }
+    }
+
+    fn walk(&mut self, folder: io::Result<Dir>, path: &Path, scan: &mut Scan) {
+        let is_too_deep =
+            path.as_os_str().len() + self.path.as_os_str().len() > MAX_FOLDER_PATH || path.iter().count() > TREE_DEPTH;
+        // The watch goes on before the folder is read, so that nothing can appear between the two.
+        let listed = folder.and_then(|folder| {
+            self.watch(&folder, path);
+            Ok((folder.entries()?, folder))
+        });
+        let (entries, folder) = match listed {
+            Ok(listed) if !is_too_deep => listed,
+            Err(error) if !is_refusal(&error) => return,
+            _ => return scan.unscannable.push(path.into()),
+        };
+        for (name, kind, inode) in entries {
+            let path = path.join(&name);
+            if kind != FileType::Directory {
+                scan.found.push(ScanEntry { path, kind, inode, named: false });
+            } else if !self.is_skipped(&path) {
+                scan.found.push(ScanEntry { path: path.clone(), kind, inode, named: false });
+                self.walk(folder.dir(name.as_ref()), &path, scan);
+            }
+        }
+    }
+
+    fn watch(&mut self, folder: &Dir, path: &Path) {
+        let Some(inotify) = &self.inotify else { return };
+        let events =
+            WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+        match inotify::add_watch(inotify, folder.proc_path(), events | WatchFlags::ATTRIB | WatchFlags::EXCL_UNLINK) {
+            Ok(watch) => drop(self.watched.insert(watch, path.into())),
+            Err(rustix::io::Errno::ACCESS) => {}
+            Err(_) => (self.inotify, self.watched) = Default::default(),
+        }
+    }
+}
+
+fn everything() -> ChangedPaths {
+    ChangedPaths::from([(PathBuf::new(), true)])
+}
+
+/// Anything but a path that has gone or become something else.
+fn is_refusal(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
+}

@@ -1,0 +1,140 @@
+//! What Realm needs to know from git on the host, asked in ways that run nothing that a repository names.
+
+use crate::policy::programs::trusted_program;
+use crate::policy::resolve;
+use crate::protocol::control::Env;
+use crate::sys::dir::{Dir, unrooted};
+use crate::sys::subprocess;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const OUTPUT_LIMIT: usize = 256 << 20;
+const PASSED: [&str; 5] = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+
+pub struct Setting {
+    /// `system`, `global`, `local` or `worktree`.
+    pub scope: String,
+    pub file: PathBuf,
+    /// Section and name in lower case, with any subsection between them.
+    pub key: String,
+    pub value: String,
+}
+
+#[derive(Clone)]
+pub struct Git {
+    program: Option<PathBuf>,
+    env: Env,
+}
+
+impl Git {
+    pub fn find(env: &Env, untrusted: &[PathBuf]) -> Self {
+        let passed = env.0.iter().filter(|(name, _)| PASSED.iter().any(|passed| name.0 == *passed));
+        Self { program: trusted_program("git", env, untrusted), env: Env(passed.cloned().collect()) }
+    }
+
+    /// The output of a command that succeeded.
+    fn ask(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
+        let mut command = Command::new(self.program.as_ref()?);
+        command.env_clear().envs(self.env.0.iter().map(|(name, value)| (&name.0, &value.0)));
+        command.envs([("GIT_ALLOW_PROTOCOL", "none"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_OPTIONAL_LOCKS", "0")]);
+        command
+            .current_dir(folder)
+            .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
+            .args(arguments);
+        let output = subprocess::run(&mut command, input, Instant::now() + TIMEOUT, OUTPUT_LIMIT).ok()?;
+        output.status.success().then_some(output.stdout)
+    }
+
+    /// Every setting that git reads in `folder`, in the order that it reads them.
+    pub fn settings(&self, folder: &Path) -> Vec<Setting> {
+        let output = self.ask(folder, &["config", "--list", "--show-scope", "--show-origin", "-z"], b"");
+        let text = String::from_utf8_lossy(output.as_deref().unwrap_or_default());
+        let fields: Vec<&str> = text.split('\0').collect();
+        let parse = |[scope, origin, setting]: &[&str; 3]| {
+            let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
+            let file = resolve::tidy(&folder.join(origin.strip_prefix("file:")?));
+            Some(Setting { scope: scope.to_string(), file, key: key.into(), value: value.into() })
+        };
+        fields.as_chunks().0.iter().filter_map(parse).collect()
+    }
+
+    /// The keys that a config file sets, or `None` when git cannot read it.
+    pub fn keys_in(&self, content: &[u8]) -> Option<Vec<String>> {
+        let arguments = ["config", "--file", "-", "--no-includes", "--list", "--name-only"];
+        Some(
+            String::from_utf8_lossy(&self.ask(Path::new("/"), &arguments, content)?)
+                .lines()
+                .map(String::from)
+                .collect(),
+        )
+    }
+
+    /// For each path in the work tree at `top`, whether HEAD holds exactly that content.
+    ///
+    /// The bytes are compared, not the index or an object's name, so a forged repository can only claim a secret that
+    /// its forger already knows.
+    pub fn holds(&self, top: &Path, files: &[(&Path, &[u8])]) -> Vec<bool> {
+        let name = |path: &Path| {
+            path.as_os_str().as_bytes().iter().map(|&byte| if byte == b'\n' { b'?' } else { byte }).collect()
+        };
+        let input: Vec<u8> =
+            files.iter().flat_map(|(path, _)| [b"HEAD:./".to_vec(), name(path), b"\n".into()].concat()).collect();
+        let output = self.ask(top, &["cat-file", "--batch=%(objectsize)"], &input).unwrap_or_default();
+        let mut rest = &output[..];
+        let mut next = || {
+            let (header, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')?);
+            rest = &after[1..];
+            let (content, after) = rest.split_at_checked(str::from_utf8(header).ok()?.parse().ok()?)?;
+            rest = after.get(1..)?;
+            Some(content)
+        };
+        files.iter().map(|(_, content)| next() == Some(content)).collect()
+    }
+
+    /// Files that git tracks although an ignore rule matches them.
+    pub fn tracked_but_ignored(&self, top: &Path) -> Vec<PathBuf> {
+        let output = self.ask(top, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"], b"");
+        let names = output.iter().flat_map(|output| output.split(|&byte| byte == 0)).filter(|name| !name.is_empty());
+        names.map(|name| OsStr::from_bytes(name).into()).collect()
+    }
+}
+
+/// The user's global ignore file, which need not exist.
+pub fn global_ignore_file(settings: &[Setting], env: &Env, home: &Path) -> PathBuf {
+    match settings.iter().rfind(|setting| setting.key == "core.excludesfile" && setting.scope == "global") {
+        Some(setting) => crate::policy::paths::absolute(&setting.value, home, home),
+        None => env.path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git/ignore"),
+    }
+}
+
+fn small_file(path: &Path) -> Option<String> {
+    String::from_utf8(Dir::open(Path::new("/")).ok()?.read(unrooted(path), 1 << 20).ok()?).ok()
+}
+
+/// Where a `.git` file leads.
+pub fn link_target(dot_git: &Path) -> Option<PathBuf> {
+    let text = small_file(dot_git)?;
+    dot_git.parent()?.join(text.strip_prefix("gitdir:")?.trim()).canonicalize().ok()
+}
+
+/// The repository outside `workspace` that it is a linked worktree or a submodule of.
+///
+/// An agent may have written the `.git` file, so it is believed only when the repository points back.
+pub fn linked_repository(workspace: &Path) -> Option<PathBuf> {
+    let folder = link_target(&workspace.join(".git")).filter(|folder| !folder.starts_with(workspace))?;
+    let leads_to = |text: &str, target: &Path| resolve::tidy(&folder.join(text.trim().trim_matches('"'))) == target;
+    let repository = if small_file(&folder.join("gitdir")).is_some_and(|back| leads_to(&back, &workspace.join(".git")))
+    {
+        folder.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?
+    } else {
+        let config = small_file(&folder.join("config"))?;
+        let mut values =
+            config.lines().filter_map(|line| line.trim().strip_prefix("worktree")?.trim().strip_prefix('='));
+        values.any(|value| leads_to(value, workspace)).then_some(folder.as_path())?
+    };
+    (repository.join("HEAD").is_file() && repository.join("objects").is_dir()).then(|| repository.into())
+}

@@ -1,0 +1,105 @@
+//! The path rules that every file tool goes through.
+
+use crate::policy::builtin::{Credential, SNIFF_BYTES, is_credential_folder};
+use crate::policy::dirs::Dirs;
+use crate::policy::paths::PathRules;
+use crate::policy::resolve;
+use crate::protocol::denial::{Denial, Evidence, Rule};
+use crate::protocol::error::Context;
+use crate::protocol::text::shorten;
+use crate::protocol::{Code, Error, Result};
+use crate::workspace::changes::WatchedTree;
+use crate::workspace::guards::protected::Protected;
+use crate::workspace::guards::secrets::Secrets;
+use rustix::fs::Stat;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A path relative to the workspace, which held no symlink or `..` when it was checked. It is only ever opened with
+/// `RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS`, so a swap since then makes the open fail and cannot redirect it.
+pub struct WorkspacePath(PathBuf);
+
+impl WorkspacePath {
+    /// Resolves `given`, which is relative to `workspace` or absolute.
+    pub fn new(workspace: &Path, given: &str) -> Result<Self> {
+        if given.contains('\0') {
+            return Err(Code::SchemaInvalid.with("a path cannot hold a NUL"));
+        }
+        let resolved = resolve::resolve(&workspace.join(given), &[]);
+        let inside = resolved.as_ref().and_then(|resolved| resolved.path.strip_prefix(workspace).ok());
+        let escape = || {
+            Code::PathEscape.with(shorten(given, 300)).fix(format_args!("use a path inside {}", workspace.display()))
+        };
+        inside.map(|path| Self(path.into())).ok_or_else(escape)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The typed form of a failed system call on this path.
+    pub fn failure(&self, error: io::Error) -> Error {
+        let code = match (error.raw_os_error(), error.kind()) {
+            (Some(libc::ENOENT), _) => Code::NotFound,
+            (Some(libc::ELOOP | libc::EXDEV), _) => Code::PathEscape,
+            (Some(libc::EISDIR | libc::ENOTDIR | libc::ENXIO), _) | (None, io::ErrorKind::InvalidInput) => {
+                Code::NotAFile
+            }
+            _ => Code::IoFailed,
+        };
+        let Err(error) =
+            Err::<std::convert::Infallible, _>(error).or_code(code, Path::new(".").join(&self.0).display());
+        error
+    }
+}
+
+/// The workspace, under its rules.
+pub struct Access<'a> {
+    pub tree: &'a WatchedTree,
+    pub rules: &'a PathRules,
+    pub secrets: &'a Secrets,
+    pub protected: &'a Protected,
+}
+
+impl Access<'_> {
+    fn refuse(&self, rule: Rule, path: &Path) -> Error {
+        Denial::of_path(rule, &self.tree.path.join(path), &self.tree.path, Evidence::Observed).into()
+    }
+
+    pub fn readable(&self, given: &str) -> Result<WorkspacePath> {
+        let path = WorkspacePath::new(&self.tree.path, given)?;
+        let own = self.tree.is_skipped(&path.0).then_some(Rule::RealmState);
+        own.or_else(|| self.secrets.forbids(&path.0)).map_or(Ok(()), |rule| Err(self.refuse(rule, &path.0)))?;
+        Ok(path)
+    }
+
+    pub fn writable(&self, given: &str) -> Result<WorkspacePath> {
+        let path = self.readable(given)?;
+        match self.protected.forbids(&self.tree.path.join(&path.0)) {
+            Some((rule, about)) => Err(self.refuse(rule, about)),
+            None => Ok(path),
+        }
+    }
+
+    /// Refuses a real path outside the workspace that no agent should read by any means.
+    pub fn check_outside(&self, path: &Path, dirs: &Dirs) -> Result<()> {
+        let content = || crate::sys::dir::Dir::open("/".as_ref())?.read(crate::sys::dir::unrooted(path), SNIFF_BYTES);
+        let is_credential = is_credential_folder(path)
+            || Credential::of(path).is_some_and(|kind| kind.is_in(&content().unwrap_or_default()));
+        let rule = if path.starts_with("/proc") || path.starts_with(resolve::real(&dirs.state)) {
+            Some(Rule::RealmState)
+        } else if is_credential && !self.rules.credential_allow.covers(path) {
+            Some(Rule::Credential)
+        } else {
+            self.rules.denies_read(path).then_some(Rule::DenyRead)
+        };
+        rule.map_or(Ok(()), |rule| Err(self.refuse(rule, path)))
+    }
+
+    /// Opens a regular file, unless a rename has just put a hidden one in its place.
+    pub fn open(&self, path: &WorkspacePath) -> Result<(File, Stat)> {
+        let (file, stat) = self.tree.root.file(&path.0).map_err(|error| path.failure(error))?;
+        self.secrets.hides_inode(stat.st_ino, &file).map_or(Ok((file, stat)), |rule| Err(self.refuse(rule, &path.0)))
+    }
+}

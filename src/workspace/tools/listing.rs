@@ -1,0 +1,80 @@
+//! The `list` and `glob` tools.
+
+use super::access::Access;
+use crate::policy::paths;
+use crate::protocol::error::Context;
+use crate::protocol::limits::{LISTED_PATHS, TREE_DEPTH};
+use crate::protocol::{Code, Result, tools};
+use rustix::fs::FileType;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+/// Decides about one path: whether to list it, and whether to look inside it.
+type Choice<'a> = &'a dyn Fn(&Path) -> (bool, bool);
+
+pub fn list(access: &Access<'_>, input: &tools::List) -> Result<Value> {
+    let top = access.readable(input.path.as_deref().unwrap_or("."))?;
+    access.tree.root.dir(top.path()).and_then(|folder| folder.entries()).map_err(|error| top.failure(error))?;
+    let (found, truncated) = collect(access, top.path(), input.depth.unwrap_or(1), &|_| (true, true));
+    let describe = |(path, kind): (PathBuf, FileType)| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut entry = json!({"path": path.to_string_lossy(), "name": name, "type": match kind {
+            FileType::RegularFile => "file",
+            FileType::Directory => "directory",
+            FileType::Symlink => "symlink",
+            _ => "other",
+        }});
+        if kind == FileType::RegularFile {
+            entry["size"] = access.tree.root.stat(&path).map_or(0, |stat| stat.st_size).into();
+        }
+        entry
+    };
+    Ok(json!({"entries": found.into_iter().map(describe).collect::<Vec<_>>(), "truncated": truncated}))
+}
+
+pub fn glob(access: &Access<'_>, input: &tools::Glob) -> Result<Value> {
+    let given = Path::new(&input.pattern);
+    let relative = given.strip_prefix(&access.tree.path).or_else(|_| given.strip_prefix(".")).unwrap_or(given);
+    if relative.is_absolute() || relative.iter().any(|part| part == "..") {
+        return Err(Code::PathEscape.with(&input.pattern));
+    }
+    let pattern = relative.to_string_lossy();
+    let matcher = paths::glob(&pattern).or_code(Code::SchemaInvalid, "glob: `pattern`")?.compile_matcher();
+    let is_literal = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+    let top: PathBuf = relative.parent().unwrap_or(relative).iter().take_while(is_literal).collect();
+    let depth = if pattern.contains("**") { TREE_DEPTH } else { relative.iter().count() - top.iter().count() };
+    let wants_git = relative.iter().any(|part| part == ".git");
+    let choose = |path: &Path| {
+        if path.ends_with(".git") && !wants_git { (false, false) } else { (matcher.is_match(path), true) }
+    };
+    let (found, truncated) = collect(access, &top, depth, &choose);
+    Ok(
+        json!({"paths": found.iter().map(|(path, _)| path.to_string_lossy()).collect::<Vec<_>>(), "truncated": truncated}),
+    )
+}
+
+fn collect(access: &Access<'_>, top: &Path, depth: usize, choose: Choice<'_>) -> (Vec<(PathBuf, FileType)>, bool) {
+    let mut found = Vec::new();
+    descend(access, top, depth, choose, &mut found);
+    let truncated = found.len() > LISTED_PATHS;
+    found.truncate(LISTED_PATHS);
+    (found, truncated)
+}
+
+fn descend(access: &Access<'_>, folder: &Path, depth: usize, choose: Choice<'_>, found: &mut Vec<(PathBuf, FileType)>) {
+    let mut entries = access.tree.root.dir(folder).and_then(|folder| folder.entries()).unwrap_or_default();
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    for (name, kind, _) in entries {
+        let path = folder.join(name);
+        if found.len() > LISTED_PATHS {
+            return;
+        } else if access.tree.is_skipped(&path) || access.secrets.hides(&path).is_some() {
+            continue;
+        }
+        let (is_listed, is_entered) = choose(&path);
+        found.extend(is_listed.then(|| (path.clone(), kind)));
+        if is_entered && kind == FileType::Directory && depth > 1 {
+            descend(access, &path, depth - 1, choose, found);
+        }
+    }
+}
