@@ -1,141 +1,36 @@
-//! `realm doctor`: it tries each prerequisite for real, by building a sandbox and running a command in it.
+//! Builds a sandbox in a scratch folder, runs a command in it, and reports each of its protections.
 
-use super::print::{self, GREEN, Paint, RED, YELLOW};
-use super::{Invocation, install, run as oneshot};
+use super::report::Report;
 use crate::daemon::record::{self, Record};
+use crate::frontends::{Invocation, run as oneshot};
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
-use crate::policy::programs::trusted_program;
 use crate::policy::{Policy, Settings, config, resolve};
 use crate::protocol::error::Context;
 use crate::protocol::runner::{ExitStatus, FromRunner, Stdio};
 use crate::protocol::state::{Backend, Mode};
 use crate::protocol::status::{Enforcement, Protection};
-use crate::protocol::text::{hex, printable};
-use crate::protocol::{Code, Error, Result, limits};
+use crate::protocol::text::hex;
+use crate::protocol::{Code, Result, limits};
 use crate::sandbox::container::Engine;
 use crate::sandbox::facts::Inquiry;
 use crate::sandbox::launch::Sandbox;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::workload::{self, Workload};
 use crate::sandbox::{environment, host};
-use crate::services::anda::Anda;
 use crate::sys::{self, dir};
-use serde::Serialize;
-use serde_json::json;
 use std::path::Path;
 use std::time::Instant;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Outcome {
-    Ok,
-    Warning,
-    Error,
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Outcome,
-    detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<Code>,
-}
-
-#[derive(Default)]
-struct Report(Vec<Check>);
-
-impl Report {
-    fn pass(&mut self, name: &str, detail: impl Into<String>) {
-        self.0.push(Check { name: name.into(), status: Outcome::Ok, detail: detail.into(), fix: None, code: None });
-    }
-
-    fn warn(&mut self, name: &str, detail: impl Into<String>, fix: &str) {
-        self.0.push(Check {
-            name: name.into(),
-            status: Outcome::Warning,
-            detail: detail.into(),
-            fix: Some(fix.into()),
-            code: None,
-        });
-    }
-
-    fn fail(&mut self, name: &str, error: Error, fix: &str) {
-        let fix = Some(error.fix.clone().unwrap_or_else(|| fix.into()));
-        self.0.push(Check {
-            name: name.into(),
-            status: Outcome::Error,
-            detail: error.summary(),
-            fix,
-            code: Some(error.code),
-        });
-    }
-
-    fn lines(&self, status: Outcome) -> Vec<String> {
-        self.0
-            .iter()
-            .filter(|check| check.status == status)
-            .map(|check| format!("{}: {}", check.name, check.detail))
-            .collect()
-    }
-}
-
-pub fn run(here: &Invocation) -> u8 {
-    let mut report = Report::default();
+pub fn check_platform(report: &mut Report) {
     let release = host::kernel_release();
     match host::check_platform(&release) {
         Ok(()) => report.pass("platform", format!("Linux {release}")),
         Err(error) => report.fail("platform", error, ""),
     }
-    match here.settings() {
-        Ok(settings) => {
-            report.pass(
-                "settings",
-                settings.policy_file().map_or("the default policy".into(), |file| file.display().to_string()),
-            );
-            check_sandbox(here, &settings, &mut report);
-            match settings.config.anda_url.as_ref().map(|url| Anda::greet(url, here.env()).map(|_| url)) {
-                Some(Ok(url)) => report.pass("anda", format!("{} answered as an Anda Engine", url.as_str())),
-                Some(Err(error)) => report.fail("anda", error, ""),
-                None => {}
-            }
-        }
-        Err(error) => report.fail("settings", error, "correct the file; `realm policy schema` lists its keys"),
-    }
-    check_helpers(here, &mut report);
-    for (host, state) in install::survey(here) {
-        let fix = format!("run `realm install {host}`");
-        match state {
-            Ok(install::State::Wired) => report.pass(&host, "wired to this Realm"),
-            Ok(install::State::Unwired) => report.pass(&host, format!("not wired; to wire it, {fix}")),
-            Ok(install::State::Stale) => report.warn(&host, "wired to another copy or version of Realm", &fix),
-            Err(error) => report.warn(&host, error.summary(), "correct that file"),
-        }
-    }
-
-    let errors = report.lines(Outcome::Error);
-    if here.json {
-        print::json(
-            json!({"ok": errors.is_empty(), "checks": report.0, "errors": errors, "warnings": report.lines(Outcome::Warning)}),
-        );
-    }
-    for check in report.0.iter().filter(|_| !here.json) {
-        let (colour, word) = [(GREEN, "ok  "), (YELLOW, "warn"), (RED, "FAIL")][check.status as usize];
-        let fix = check.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
-        print::line(format_args!(
-            "{} {:<19} {}",
-            Paint::new(here.env()).with(colour, word),
-            check.name,
-            printable(&(check.detail.clone() + &fix))
-        ));
-    }
-    u8::from(!errors.is_empty())
 }
 
-fn check_sandbox(here: &Invocation, settings: &Settings, report: &mut Report) {
+pub fn check_sandbox(here: &Invocation, settings: &Settings, report: &mut Report) {
     let scratch = sys::random::<8>().map(|name| resolve::real(&here.dirs.state).join(format!("doctor-{}", hex(&name))));
     let scratch = scratch.and_then(|scratch| dir::make_private(&scratch.join("workspace")).map(|()| scratch));
     let scratch = match scratch.doing(format_args!("write in {}", here.dirs.state.display())) {
@@ -230,34 +125,5 @@ fn try_sandbox(here: &Invocation, settings: &Settings, scratch: &Path) -> Result
     match ended.0 {
         FromRunner::Ended { ending: ExitStatus::Exited(0), .. } if workspace.join("proof").exists() => Ok(sandbox),
         _ => Err(Code::SandboxStartFailed.with("/bin/sh could not write a file in it")),
-    }
-}
-
-fn check_helpers(here: &Invocation, report: &mut Report) {
-    use rustix::fs::inotify;
-    match inotify::init(inotify::CreateFlags::CLOEXEC)
-        .and_then(|fd| inotify::add_watch(fd, "/", inotify::WatchFlags::DELETE_SELF))
-    {
-        Ok(_) => report.pass("inotify", "changes are followed as they happen"),
-        Err(_) => report.warn(
-            "inotify",
-            "no watch is left, so each call will walk the workspace",
-            "raise fs.inotify.max_user_watches and max_user_instances",
-        ),
-    }
-    match trusted_program("git", here.env(), &[]) {
-        Some(path) => report.pass("git", path.display().to_string()),
-        None => {
-            report.warn("git", "it is not on PATH, so committed files with credential names stay hidden", "install git")
-        }
-    }
-    match here.status(&here.dirs.home) {
-        Ok(status) => report.pass(
-            "daemon",
-            status
-                .daemon_pid
-                .map_or("not running; it starts when needed".into(), |pid| format!("running as process {pid}")),
-        ),
-        Err(error) => report.warn("daemon", error.summary(), error.fix.as_deref().unwrap_or("run `realm down --all`")),
     }
 }
