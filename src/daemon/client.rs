@@ -2,10 +2,10 @@
 
 use super::socket;
 use crate::policy::dirs::Dirs;
-use crate::protocol::control::{Caller, Greeting, Request, ToClient, ToDaemon};
+use crate::protocol::control::{Caller, Greeting, PROTOCOL_VERSION, Request, ToClient, ToDaemon};
 use crate::protocol::error::Context;
 use crate::protocol::limits::{DAEMON_START, INTERNAL_STEP};
-use crate::protocol::{Code, Error, Result, VERSION};
+use crate::protocol::{Code, Error, Result};
 use crate::sys::channel::{Channel, ChannelError, Received};
 use crate::sys::{best_effort, wait};
 use rustix::event::PollFlags;
@@ -63,7 +63,7 @@ impl Client {
 
     fn greet(stream: UnixStream, caller: &Caller) -> Result<Self> {
         let mut channel = Channel::new(stream);
-        let greeted = channel.queue(&Greeting { version: VERSION.into() }, vec![]);
+        let greeted = channel.queue(&Greeting { version: PROTOCOL_VERSION.into() }, vec![]);
         greeted.and_then(|()| channel.queue(&ToDaemon::Caller(caller.clone()), vec![])).map_err(lost)?;
         Ok(Self { channel, last_id: 0 })
     }
@@ -87,7 +87,8 @@ impl Client {
         best_effort(self.channel.flush(), "a broken connection shows when it is read");
         match self.channel.receive().map_err(lost)? {
             Some((ToClient::Mismatch(Greeting { version }), _)) => {
-                let error = Code::VersionMismatch.with(format_args!("this is {VERSION}, and the daemon is {version}"));
+                let error =
+                    Code::VersionMismatch.with(format_args!("this is {PROTOCOL_VERSION}, and the daemon is {version}"));
                 Err(error.fix("run `realm down --all`, which ends the old daemon and its sandboxes; the next command starts this one"))
             }
             Some((ToClient::Done { id: 0, outcome: Err(error) }, _)) => Err(error),

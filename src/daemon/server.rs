@@ -5,10 +5,10 @@ use crate::daemon::dispatch::token::Source;
 use crate::daemon::dispatch::{Client, Dispatcher};
 use crate::daemon::record;
 use crate::policy::dirs::Dirs;
-use crate::protocol::control::{Greeting, ToClient, ToDaemon};
+use crate::protocol::control::{Greeting, PROTOCOL_VERSION, ToClient, ToDaemon};
 use crate::protocol::error::Context;
 use crate::protocol::limits::CLIENTS;
-use crate::protocol::{Code, Error, Result, VERSION};
+use crate::protocol::{Code, Error, Result};
 use crate::services::log;
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::{self, best_effort};
@@ -174,8 +174,8 @@ impl Server {
             channel.flush()?;
             if let Stage::New = stage {
                 let Some((greeting, _)) = channel.receive::<Greeting>()? else { return Ok(()) };
-                if greeting.version != VERSION {
-                    channel.send(&ToClient::Mismatch(Greeting { version: VERSION.into() }), vec![])?;
+                if greeting.version != PROTOCOL_VERSION {
+                    channel.send(&ToClient::Mismatch(Greeting { version: PROTOCOL_VERSION.into() }), vec![])?;
                     return Err(ChannelError::Closed);
                 }
                 *stage = Stage::Greeted;

@@ -34,6 +34,10 @@ impl Env {
     }
 }
 
+/// What a client and a daemon must agree on: the release, and the revision of these frames. Builds from source all
+/// have the same release number, so raise the revision whenever one side comes to rely on a new frame.
+pub const PROTOCOL_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol.2");
+
 /// The first frame, and the answer when versions differ. Neither may ever change shape.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
