@@ -1,6 +1,7 @@
 //! The ways in: the command line, MCP, ACP and agent hosts' hooks. They translate, and never decide.
 
 mod acp;
+pub mod args;
 pub mod cli;
 mod doctor;
 mod gateway;
@@ -109,7 +110,7 @@ fn ask<T: DeserializeOwned>(
     patience: Duration,
 ) -> Result<T> {
     let asked = client.request(folder, request, fds)?;
-    let (deadline, mut news) = (Instant::now() + patience, print::News::default());
+    let (deadline, mut news) = (Instant::now() + patience, print::Notices::default());
     loop {
         match client.receive_by(deadline)?.0 {
             ToClient::Done { id, outcome } if id == asked => return decode(outcome?),

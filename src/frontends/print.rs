@@ -50,11 +50,11 @@ impl Paint {
 
 /// Shows the daemon's notices, and its progress on a terminal.
 #[derive(Default)]
-pub struct News {
+pub struct Notices {
     is_showing_progress: bool,
 }
 
-impl News {
+impl Notices {
     pub fn show(&mut self, frame: ToClient) {
         self.clear();
         match frame {
@@ -74,7 +74,7 @@ impl News {
     }
 }
 
-impl Drop for News {
+impl Drop for Notices {
     fn drop(&mut self) {
         self.clear();
     }

@@ -2,7 +2,7 @@
 
 use crate::world::*;
 use clap::CommandFactory;
-use realm::frontends::cli::args::Cli;
+use realm::frontends::args::Cli;
 use serde_json::json;
 
 #[test]

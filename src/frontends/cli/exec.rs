@@ -1,8 +1,8 @@
 //! `realm exec` and `realm shell`.
 
-use super::args::Exec;
 use crate::daemon::client::Client;
-use crate::frontends::relay::{self, Happening, Relay, Remote};
+use crate::frontends::args::ExecArgs;
+use crate::frontends::relay::{self, CommandEvent, Relay, Remote};
 use crate::frontends::{Invocation, ask, decode, print};
 use crate::policy::Settings;
 use crate::policy::config::Workload;
@@ -21,7 +21,7 @@ const PROMPT_MARK: &str = r#"case $PS1 in "(realm) "*) ;; *) PS1="(realm) $PS1" 
 struct Daemon {
     client: Client,
     request: u64,
-    news: print::News,
+    news: print::Notices,
     /// Notices wait while a command has the terminal.
     held: Option<Vec<ToClient>>,
 }
@@ -37,14 +37,14 @@ impl Remote for Daemon {
         self.client.send(&ToDaemon::Signal { id: self.request, signal }, vec![])
     }
 
-    fn next(&mut self) -> Result<Option<Happening<Self::End>>> {
+    fn next(&mut self) -> Result<Option<CommandEvent<Self::End>>> {
         while let Some((frame, mut fds)) = self.client.receive()? {
             match (frame, fds.pop(), &mut self.held) {
-                (ToClient::Done { outcome, .. }, ..) => return Ok(Some(Happening::Ended(outcome))),
+                (ToClient::Done { outcome, .. }, ..) => return Ok(Some(CommandEvent::Ended(outcome))),
                 (ToClient::Terminal { .. }, Some(control), held) => {
                     *held = Some(Vec::new());
                     self.news.clear();
-                    return Ok(Some(Happening::Terminal(control)));
+                    return Ok(Some(CommandEvent::Terminal(control)));
                 }
                 (frame @ ToClient::Notice { .. }, _, Some(held)) => held.push(frame),
                 (frame, _, None) => self.news.show(frame),
@@ -55,7 +55,7 @@ impl Remote for Daemon {
     }
 }
 
-pub fn exec(here: &Invocation, arguments: Exec) -> Result<u8> {
+pub fn exec(here: &Invocation, arguments: ExecArgs) -> Result<u8> {
     run(here, arguments, true)
 }
 
@@ -71,17 +71,17 @@ pub fn shell(here: &Invocation) -> Result<u8> {
     let env =
         [("PS1", prompt), ("PROMPT_COMMAND", PROMPT_MARK)].map(|(name, value)| (name.into(), value.into())).into();
     let argv = [shell.into()].into_iter().chain(flag.map(Into::into)).collect();
-    run(here, Exec { env, argv, tty: rustix::termios::isatty(std::io::stdin()), timeout: None }, false)
+    run(here, ExecArgs { env, argv, tty: rustix::termios::isatty(std::io::stdin()), timeout: None }, false)
 }
 
-fn run(here: &Invocation, arguments: Exec, explains: bool) -> Result<u8> {
+fn run(here: &Invocation, arguments: ExecArgs, explains: bool) -> Result<u8> {
     let mut client = here.connect()?;
     let (mut relay, stdio, fds) = Relay::new(arguments.tty || relay::is_interactive())?;
     let argv: Vec<OsText> = arguments.argv.into_iter().map(OsText).collect();
     let run =
         Run { argv: argv.clone(), env: arguments.env.into_iter().collect(), timeout_ms: arguments.timeout, stdio };
     let request = client.request(&here.folder, Request::Run(run), fds)?;
-    let mut daemon = Daemon { client, request, news: print::News::default(), held: None };
+    let mut daemon = Daemon { client, request, news: print::Notices::default(), held: None };
     let outcome = relay.run(&mut daemon);
     daemon.news.clear();
     daemon.held.into_iter().flatten().for_each(|notice| daemon.news.show(notice));

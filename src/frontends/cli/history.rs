@@ -1,6 +1,6 @@
 //! `realm history`, `checkpoint`, `diff` and `undo`.
 
-use super::args;
+use crate::frontends::args;
 use crate::frontends::print::{self, BOLD, CYAN, GREEN, Paint, RED};
 use crate::frontends::{Invocation, PATIENCE, ask, decode};
 use crate::policy::resolve;
@@ -77,7 +77,7 @@ fn absolute(here: &Invocation, paths: &[PathBuf]) -> Vec<OsText> {
     paths.iter().map(|path| resolve::tidy(&folder.join(path)).into()).collect()
 }
 
-pub fn diff(here: &Invocation, arguments: args::Diff) -> Result<()> {
+pub fn diff(here: &Invocation, arguments: args::DiffArgs) -> Result<()> {
     let selection = Selection {
         point: arguments.point,
         paths: absolute(here, &arguments.paths),
@@ -159,8 +159,8 @@ fn page(here: &Invocation, patch: File) {
     best_effort(pager.map(|mut pager| pager.wait()).transpose(), "the pager's status is not the diff's");
 }
 
-pub fn undo(here: &Invocation, arguments: args::Undo) -> Result<()> {
-    let args::Undo { point, dry_run, git, background, force, paths } = arguments;
+pub fn undo(here: &Invocation, arguments: args::UndoArgs) -> Result<()> {
+    let args::UndoArgs { point, dry_run, git, background, force, paths } = arguments;
     let selection = Selection { point, paths: absolute(here, &paths), git, background, outside: false };
     let report: Report = here.ask(Request::History(History::Undo(control::Undo { selection, dry_run, force })))?;
     if here.json {

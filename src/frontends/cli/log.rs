@@ -1,6 +1,6 @@
 //! `realm log`.
 
-use super::args::Log;
+use crate::frontends::args::LogArgs;
 use crate::frontends::{Invocation, print};
 use crate::policy::workspace;
 use crate::protocol::error::Context;
@@ -72,7 +72,7 @@ fn describe(record: &Record) -> String {
     printable(&format!("{}  {text}", record.time))
 }
 
-pub fn show(here: &Invocation, options: &Log) -> Result<()> {
+pub fn show(here: &Invocation, options: &LogArgs) -> Result<()> {
     // Outside any workspace, there is nothing to narrow it to.
     let own = here.status(&here.folder).map(|status| status.workspace).ok();
     let own: Option<PathBuf> =

@@ -1,6 +1,5 @@
 //! The command line.
 
-pub mod args;
 mod call;
 mod exec;
 mod history;
@@ -11,10 +10,10 @@ mod policy;
 mod setup;
 mod state;
 
+use super::args::{Cli, Command, HookHost};
 use super::{Invocation, acp, doctor, hooks, install, mcp, print};
 use crate::protocol::control::Env;
 use crate::protocol::{Code, Result};
-use args::{Cli, Command, HookHost};
 pub use call::read_json;
 use clap::Parser;
 use std::ffi::OsString;

@@ -1,6 +1,7 @@
 //! `realm allow` and `realm port`.
 
-use super::{args, log};
+use super::log;
+use crate::frontends::args;
 use crate::frontends::{Invocation, decode, print};
 use crate::policy::hosts::{AllowRule, DenyRule, Host, HostRules};
 use crate::protocol::Result;
@@ -13,8 +14,8 @@ use std::time::{Duration, SystemTime};
 
 const RECENT: Duration = Duration::from_secs(3600);
 
-pub fn allow(here: &Invocation, arguments: args::Allow) -> Result<()> {
-    let args::Allow { hosts, remove, denied, private, address } = arguments;
+pub fn allow(here: &Invocation, arguments: args::AllowArgs) -> Result<()> {
+    let args::AllowArgs { hosts, remove, denied, private, address } = arguments;
     let (verb, request) = match (remove, hosts.is_empty()) {
         _ if denied => return review_denied(here, private),
         (_, true) => ("", Allow::List),
@@ -86,7 +87,7 @@ fn review_denied(here: &Invocation, private: bool) -> Result<()> {
 }
 
 fn allow_one(here: &Invocation, destination: String, private: bool) -> Result<()> {
-    allow(here, args::Allow { hosts: vec![destination], remove: false, denied: false, private, address: None })
+    allow(here, args::AllowArgs { hosts: vec![destination], remove: false, denied: false, private, address: None })
 }
 
 pub fn port(here: &Invocation, ports: Option<(u16, Option<u16>)>, remove: bool) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `realm policy`.
 
-use super::args::Policy as Command;
 use crate::daemon::allowed::Allowed;
+use crate::frontends::args::PolicyCommand as Command;
 use crate::frontends::{Invocation, print};
 use crate::policy::{self, Policy, config, json_file};
 use crate::protocol::text::printable;

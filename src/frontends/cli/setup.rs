@@ -1,6 +1,6 @@
 //! `realm link`, `completions` and `man`.
 
-use super::args::Cli;
+use crate::frontends::args::Cli;
 use crate::frontends::{own_path, print};
 use crate::protocol::error::Context;
 use crate::protocol::{Code, Result};

@@ -1,7 +1,8 @@
 //! `realm state`.
 
-use super::{args, lifecycle};
+use super::lifecycle;
 use crate::daemon::record::Record;
+use crate::frontends::args;
 use crate::frontends::{Invocation, print};
 use crate::protocol::Result;
 use crate::protocol::error::Context;
@@ -23,7 +24,7 @@ fn usage(path: &Path) -> u64 {
     total
 }
 
-pub fn run(here: &Invocation, options: &args::State) -> Result<()> {
+pub fn run(here: &Invocation, options: &args::StateArgs) -> Result<()> {
     let dirs = &here.dirs;
     let remove = |path: &Path| dir::remove_tree(path).doing(format_args!("remove {}", path.display()));
     if options.purge {

@@ -3,7 +3,7 @@
 mod claude_code;
 mod codex;
 
-use super::cli::args::{Host, Wiring};
+use super::args::{AgentHost, InstallArgs};
 use super::{Invocation, own_path, print};
 use crate::policy::{json_file, resolve};
 use crate::protocol::error::Context;
@@ -24,7 +24,7 @@ struct Edit {
 }
 
 /// What wires `host` to `program`, or with `None` unwires it. Files that are right already are left out.
-fn edits(here: &Invocation, host: Host, program: Option<&str>) -> Result<Vec<Edit>> {
+fn edits(here: &Invocation, host: AgentHost, program: Option<&str>) -> Result<Vec<Edit>> {
     let (env, home) = (here.env(), &here.dirs.home);
     let edit = |file: PathBuf, change: &dyn Fn(&str) -> std::result::Result<String, String>| -> Result<Edit> {
         let refuse = |fault| {
@@ -43,17 +43,17 @@ fn edits(here: &Invocation, host: Host, program: Option<&str>) -> Result<Vec<Edi
         Ok(Edit { file, old, new })
     };
     let all = match host {
-        Host::ClaudeCode => {
+        AgentHost::ClaudeCode => {
             vec![edit(super::hooks::claude_code::config_folder(env, home).join("settings.json"), &|text| {
                 claude_code::wire(text, program)
             })?]
         }
-        Host::Codex => {
+        AgentHost::Codex => {
             vec![edit(env.path("CODEX_HOME").unwrap_or_else(|| home.join(".codex")).join("config.toml"), &|text| {
                 codex::wire(text, program)
             })?]
         }
-        Host::Omp => {
+        AgentHost::Omp => {
             let folder =
                 env.path("PI_CODING_AGENT_DIR").unwrap_or_else(|| home.join(".omp/agent")).join("extensions/realm");
             let plugin = |program| {
@@ -74,15 +74,15 @@ fn edits(here: &Invocation, host: Host, program: Option<&str>) -> Result<Vec<Edi
     Ok(all.into_iter().filter(|edit| edit.old != edit.new).collect())
 }
 
-pub fn install(here: &Invocation, wiring: &Wiring) -> Result<()> {
+pub fn install(here: &Invocation, wiring: &InstallArgs) -> Result<()> {
     apply(here, wiring, edits(here, wiring.host, Some(&own_path()?))?)
 }
 
-pub fn uninstall(here: &Invocation, wiring: &Wiring) -> Result<()> {
+pub fn uninstall(here: &Invocation, wiring: &InstallArgs) -> Result<()> {
     apply(here, wiring, edits(here, wiring.host, None)?)
 }
 
-fn apply(here: &Invocation, wiring: &Wiring, edits: Vec<Edit>) -> Result<()> {
+fn apply(here: &Invocation, wiring: &InstallArgs, edits: Vec<Edit>) -> Result<()> {
     for Edit { file, old, new } in &edits {
         if !wiring.dry_run {
             store(file, new.as_deref()).doing(format_args!("write {}", file.display()))?;
@@ -92,7 +92,7 @@ fn apply(here: &Invocation, wiring: &Wiring, edits: Vec<Edit>) -> Result<()> {
                 [usize::from(wiring.dry_run)];
             print::line(format_args!("{verb} {}", printable(&file.to_string_lossy())));
         }
-        if wiring.dry_run && !here.json && wiring.host != Host::Omp {
+        if wiring.dry_run && !here.json && wiring.host != AgentHost::Omp {
             let [old, new] = [old, new].map(|text| text.as_deref().unwrap_or_default());
             print::bytes(
                 similar::TextDiff::from_lines(old, new).unified_diff().context_radius(0).to_string().as_bytes(),
@@ -142,7 +142,7 @@ pub fn survey(here: &Invocation) -> impl Iterator<Item = (String, Result<State>)
         (_, true) => Ok(State::Wired),
         _ => Ok(State::Stale),
     };
-    Host::value_variants()
+    AgentHost::value_variants()
         .iter()
         .filter_map(move |&host| Some((host.to_possible_value()?.get_name().into(), state(host))))
 }

@@ -25,7 +25,7 @@ pub use terminal::is_interactive;
 
 const FORWARDED: [i32; 10] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
 
-pub enum Happening<T> {
+pub enum CommandEvent<T> {
     Terminal(OwnedFd),
     Ended(T),
 }
@@ -35,7 +35,7 @@ pub trait Remote {
     type End;
     fn channel(&self) -> &Channel;
     fn signal(&mut self, signal: i32) -> Result<()>;
-    fn next(&mut self) -> Result<Option<Happening<Self::End>>>;
+    fn next(&mut self) -> Result<Option<CommandEvent<Self::End>>>;
     /// A second channel, whose having something to say is also a reason to call `next`.
     fn side_channel(&self) -> Option<&Channel> {
         None
@@ -135,8 +135,8 @@ impl Relay {
             }
             while let Some(happening) = if spoke { remote.next()? } else { None } {
                 match happening {
-                    Happening::Ended(end) => return Ok(end),
-                    Happening::Terminal(control) => self.take_terminal(control).doing("set up the terminal")?,
+                    CommandEvent::Ended(end) => return Ok(end),
+                    CommandEvent::Terminal(control) => self.take_terminal(control).doing("set up the terminal")?,
                 }
             }
         }

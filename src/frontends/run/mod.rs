@@ -2,7 +2,7 @@
 
 mod remote;
 
-use super::cli::args::{Run, Wrap};
+use super::args::{RunArgs, WrapArgs};
 use super::relay::{self, Relay};
 use super::{Invocation, own_path, print};
 use crate::egress::upstream::Upstream;
@@ -39,7 +39,7 @@ const COMMAND: u64 = 1;
 /// Runs `start` within the start-up budget of `policy`, showing the user how a slow one is going.
 pub fn patiently<T>(policy: &Policy, start: impl FnOnce(StartBudget<'_>) -> Result<T>) -> Result<T> {
     host::check_platform(&host::kernel_release())?;
-    let news = RefCell::new(print::News::default());
+    let news = RefCell::new(print::Notices::default());
     let report = |text: Arguments<'_>| {
         news.borrow_mut().show(ToClient::Progress { text: text.to_string() });
         true
@@ -69,7 +69,7 @@ fn load(file: &Path) -> Result<(PathBuf, RunSettings)> {
     Ok((std::path::absolute(file).doing(file.display())?, settings))
 }
 
-pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
+pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
     let (file, settings) = load(&arguments.settings)?;
     settings.warnings.iter().for_each(print::notice);
     let config = here.dirs.config.join("config.json");
@@ -138,7 +138,7 @@ pub fn run(here: &Invocation, arguments: &Run) -> Result<u8> {
     Ok(ending.exit_code())
 }
 
-pub fn wrap(here: &Invocation, arguments: Wrap) -> Result<()> {
+pub fn wrap(here: &Invocation, arguments: WrapArgs) -> Result<()> {
     host::check_platform(&host::kernel_release())?;
     let (file, _) = load(&arguments.settings)?;
     let shell = arguments.shell.unwrap_or_else(|| environment::script_shell().into());

@@ -3,7 +3,7 @@
 use super::COMMAND;
 use crate::egress::Egress;
 use crate::egress::upstream::Upstream;
-use crate::frontends::relay::{Happening, Remote};
+use crate::frontends::relay::{CommandEvent, Remote};
 use crate::policy::hosts::HostRules;
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
@@ -49,7 +49,7 @@ impl Remote for Connected {
             .or_code(Code::SandboxLost, "reach the runner")
     }
 
-    fn next(&mut self) -> Result<Option<Happening<ExitStatus>>> {
+    fn next(&mut self) -> Result<Option<CommandEvent<ExitStatus>>> {
         if let Some((network, rules, upstream)) = self.unserved.take_if(|(network, ..)| wait::is_readable(network)) {
             let egress = Egress::new(network, rules, upstream).doing("start the egress")?;
             let refusals = self.refusals.clone();
@@ -57,8 +57,8 @@ impl Remote for Connected {
         }
         let heard = self.runner.flush().and_then(|()| self.runner.receive());
         Ok(match heard.or_code(Code::SandboxLost, "hear from the runner")? {
-            Some((FromRunner::Ended { ending, .. }, _)) => Some(Happening::Ended(ending)),
-            Some((FromRunner::Terminal { .. }, mut fds)) => fds.pop().map(Happening::Terminal),
+            Some((FromRunner::Ended { ending, .. }, _)) => Some(CommandEvent::Ended(ending)),
+            Some((FromRunner::Terminal { .. }, mut fds)) => fds.pop().map(CommandEvent::Terminal),
             _ => None,
         })
     }

@@ -32,7 +32,7 @@ pub struct Cli {
 pub enum Command {
     /// Run a command in the sandbox, starting it if need be
     #[command(after_help = examples!("realm exec -- cargo test", "realm exec --timeout 60 -e RUST_LOG=debug -- cargo run"))]
-    Exec(Exec),
+    Exec(ExecArgs),
     /// Open an interactive shell in the sandbox
     #[command(after_help = examples!("realm shell"))]
     Shell,
@@ -61,7 +61,7 @@ pub enum Command {
     },
     /// Let this workspace reach a host, at once and from now on
     #[command(after_help = examples!("realm allow example.com", "realm allow localhost:5432", "realm allow --denied", "realm allow --remove example.com"))]
-    Allow(Allow),
+    Allow(AllowArgs),
     /// Publish a sandbox port on the host's loopback
     #[command(after_help = examples!("realm port 5173", "realm port 3000:8080", "realm port --remove 5173"))]
     Port {
@@ -90,13 +90,13 @@ pub enum Command {
     },
     /// Show what has changed through Realm since a point
     #[command(after_help = examples!("realm diff --stat", "realm diff before-refactor -- src"))]
-    Diff(Diff),
+    Diff(DiffArgs),
     /// Take back the last change, or return to a point
     #[command(after_help = examples!("realm undo", "realm undo --dry-run start", "realm undo 3 -- src/main.rs"))]
-    Undo(Undo),
+    Undo(UndoArgs),
     /// Show this workspace's audit log
     #[command(after_help = examples!("realm log --denied", "realm log --json --follow"))]
-    Log(Log),
+    Log(LogArgs),
     /// Call a tool, and print its result or error as JSON
     #[command(after_help = examples!(r#"realm call read '{"path": "README.md"}'"#, "realm call write - < input.json"))]
     Call {
@@ -108,22 +108,22 @@ pub enum Command {
     },
     /// Show or check the policy
     #[command(subcommand, after_help = examples!("realm policy show", "realm policy check ./draft.json"))]
-    Policy(Policy),
+    Policy(PolicyCommand),
     /// Try everything that Realm needs, and say how to fix what fails
     #[command(after_help = examples!("realm doctor", "realm doctor --json"))]
     Doctor,
     /// Run one command in a throwaway sandbox, with a sandbox-runtime settings file and no daemon
     #[command(after_help = examples!("realm run --settings settings.json -- npm test"))]
-    Run(Run),
+    Run(RunArgs),
     /// Print a shell string that does what `run` does
     #[command(after_help = examples!("realm wrap --settings settings.json 'npm test | tee log'"))]
-    Wrap(Wrap),
+    Wrap(WrapArgs),
     /// Wire an agent host to Realm
     #[command(after_help = examples!("realm install claude-code", "realm install --dry-run codex"))]
-    Install(Wiring),
+    Install(InstallArgs),
     /// Undo `install`
     #[command(after_help = examples!("realm uninstall omp"))]
-    Uninstall(Wiring),
+    Uninstall(InstallArgs),
     /// Serve the tools over MCP on standard input and output
     #[command(after_help = examples!("realm mcp", "realm -C ~/code/app mcp"))]
     Mcp,
@@ -145,7 +145,7 @@ pub enum Command {
     },
     /// Show how much Realm has stored, or remove some of it
     #[command(after_help = examples!("realm state", "realm state --prune", "realm state --forget"))]
-    State(State),
+    State(StateArgs),
     /// Make the realm-mcp and realm-acp symlinks beside this program
     #[command(after_help = examples!("realm link"))]
     Link,
@@ -172,7 +172,7 @@ pub enum Command {
 }
 
 #[derive(Args, Default, Debug)]
-pub struct Exec {
+pub struct ExecArgs {
     /// End the command, and all that it started, after this long; the exit status is then 124
     #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
     pub timeout: Option<u64>,
@@ -188,7 +188,7 @@ pub struct Exec {
 }
 
 #[derive(Args)]
-pub struct Allow {
+pub struct AllowArgs {
     /// A name, *.suffix or IP address; with no port, 80 and 443. With none, list what is allowed
     #[arg(value_name = "HOST[:PORT]")]
     pub hosts: Vec<String>,
@@ -207,7 +207,7 @@ pub struct Allow {
 }
 
 #[derive(Args)]
-pub struct Diff {
+pub struct DiffArgs {
     /// An entry's number, a checkpoint's name, or `start` for the session's start, which is the default
     #[arg(value_name = "REF")]
     pub point: Option<String>,
@@ -223,7 +223,7 @@ pub struct Diff {
 }
 
 #[derive(Args)]
-pub struct Undo {
+pub struct UndoArgs {
     /// Return to just after this entry or checkpoint, or to `start`
     #[arg(value_name = "REF")]
     pub point: Option<String>,
@@ -245,7 +245,7 @@ pub struct Undo {
 }
 
 #[derive(Args)]
-pub struct Log {
+pub struct LogArgs {
     /// Only what was refused
     #[arg(long)]
     pub denied: bool,
@@ -258,7 +258,7 @@ pub struct Log {
 }
 
 #[derive(Subcommand)]
-pub enum Policy {
+pub enum PolicyCommand {
     /// Print the effective policy, and where it comes from
     #[command(after_help = examples!("realm policy show"))]
     Show,
@@ -278,7 +278,7 @@ pub enum Policy {
 }
 
 #[derive(Args, Debug)]
-pub struct Run {
+pub struct RunArgs {
     /// The settings file
     #[arg(long, value_name = "FILE")]
     pub settings: PathBuf,
@@ -291,7 +291,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Wrap {
+pub struct WrapArgs {
     /// The settings file
     #[arg(long, value_name = "FILE")]
     pub settings: PathBuf,
@@ -304,7 +304,7 @@ pub struct Wrap {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Host {
+pub enum AgentHost {
     Omp,
     ClaudeCode,
     Codex,
@@ -317,9 +317,9 @@ pub enum HookHost {
 }
 
 #[derive(Args)]
-pub struct Wiring {
+pub struct InstallArgs {
     /// The agent host
-    pub host: Host,
+    pub host: AgentHost,
     /// Show what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -327,7 +327,7 @@ pub struct Wiring {
 
 #[derive(Args)]
 #[group(multiple = false)]
-pub struct State {
+pub struct StateArgs {
     /// Remove what is stored for workspaces whose folder no longer exists
     #[arg(long)]
     pub prune: bool,
