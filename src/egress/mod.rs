@@ -98,7 +98,7 @@ impl Egress {
         })
     }
 
-    /// When `turn` must next be called even if the descriptor stays quiet.
+    /// When `poll` must next be called even if the descriptor stays quiet.
     pub fn deadline(&self) -> Option<Instant> {
         if self.unfinished.is_empty() { self.earliest } else { Some(self.began) }
     }
@@ -114,7 +114,7 @@ impl Egress {
     }
 
     /// Does a bounded amount of whatever is ready, without blocking.
-    pub fn turn(&mut self) -> Vec<Decision> {
+    pub fn poll(&mut self) -> Vec<Decision> {
         best_effort(self.shared.poll.poll(&mut self.events, Some(Duration::ZERO)), "an interrupted poll finds nothing");
         let mut ready = std::mem::take(&mut self.unfinished);
         ready.extend(self.events.iter().map(|event| event.token()));
@@ -233,10 +233,10 @@ mod tests {
             runner.queue(&FromNetwork::Stream { id }, vec![]).unwrap();
         }
         runner.flush().unwrap();
-        egress.turn();
+        egress.poll();
         let now = Instant::now();
         assert!(egress.deadline().unwrap() <= now);
-        egress.turn();
+        egress.poll();
         assert_eq!(egress.deadline(), None);
     }
 }

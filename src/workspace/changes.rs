@@ -71,7 +71,7 @@ impl WatchedTree {
     }
 
     /// Readable whenever something has changed.
-    pub fn alarm(&self) -> Option<Arc<OwnedFd>> {
+    pub fn inotify(&self) -> Option<Arc<OwnedFd>> {
         self.inotify.clone()
     }
 
@@ -79,14 +79,14 @@ impl WatchedTree {
         self.skipped.iter().any(|skipped| path.starts_with(skipped))
     }
 
-    pub fn suspect_everything(&mut self) {
+    pub fn mark_all_changed(&mut self) {
         self.changed = everything();
     }
 
     /// Takes the waiting events and returns the paths in them. They also stay in line for the next `scan`.
-    pub fn absorb(&mut self) -> ChangedPaths {
+    pub fn read_events(&mut self) -> ChangedPaths {
         let Some(inotify) = &self.inotify else {
-            self.suspect_everything();
+            self.mark_all_changed();
             return everything();
         };
         let mut fresh = ChangedPaths::new();
@@ -113,19 +113,19 @@ impl WatchedTree {
         }
         fresh.iter().for_each(|(path, deep)| *self.changed.entry(path.clone()).or_default() |= deep);
         if self.changed.len() > MAX_CHANGED {
-            self.suspect_everything();
+            self.mark_all_changed();
         }
         fresh
     }
 
     /// Looks at everything that has changed since the last scan.
     pub fn scan(&mut self) -> Scan {
-        self.absorb();
+        self.read_events();
         let scopes = std::mem::take(&mut self.changed);
-        self.look_at(scopes)
+        self.scan_paths(scopes)
     }
 
-    pub fn look_at(&mut self, scopes: ChangedPaths) -> Scan {
+    pub fn scan_paths(&mut self, scopes: ChangedPaths) -> Scan {
         let mut scan = Scan::default();
         self.unscannable.retain(|path| !covers(&scopes, path));
         let mut walked: Option<&Path> = None;
@@ -153,9 +153,9 @@ impl WatchedTree {
         Scan { scopes, ..scan }
     }
 
-    /// Scans again with the user's own closed folders opened, until `close_again`. A command could otherwise keep
+    /// Scans again with the user's own closed folders opened, until `restore_modes`. A command could otherwise keep
     /// what it has made out of sight with `chmod`.
-    pub fn look_behind_modes(&mut self, mut scan: Scan) -> Scan {
+    pub fn scan_closed_folders(&mut self, mut scan: Scan) -> Scan {
         for _ in 0..TREE_DEPTH {
             let (mut opened, mut scopes) = (scan.opened.clone(), scan.scopes.clone());
             for folder in scan.unscannable.iter().flat_map(|path| path.ancestors()) {
@@ -169,12 +169,12 @@ impl WatchedTree {
             if opened.len() == scan.opened.len() {
                 break;
             }
-            scan = Scan { opened, ..self.look_at(scopes) };
+            scan = Scan { opened, ..self.scan_paths(scopes) };
         }
         scan
     }
 
-    pub fn close_again(&self, opened: &[(PathBuf, u32)]) {
+    pub fn restore_modes(&self, opened: &[(PathBuf, u32)]) {
         for (folder, mode) in opened.iter().rev() {
             crate::sys::best_effort(self.root.set_folder_mode(folder, *mode), "it may have been removed");
         }

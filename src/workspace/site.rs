@@ -22,7 +22,7 @@ use crate::workspace::git::{self, Git, Setting};
 use crate::workspace::guards::protected::{Origin, Protected};
 use crate::workspace::guards::secrets::Secrets;
 use crate::workspace::history::{Cause, Claims, History};
-use crate::workspace::tools::access::Access;
+use crate::workspace::tools::access::WorkspaceFiles;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -149,7 +149,7 @@ impl Site {
             self.load_history();
             // The scan is of the whole tree, which is all that new ignore rules would call for.
             self.has_new_ignores(&scan, &Cause::Outside);
-            self.record(&scan, &Cause::Outside).inspect_err(|_| self.tree.suspect_everything())?;
+            self.record(&scan, &Cause::Outside).inspect_err(|_| self.tree.mark_all_changed())?;
         }
         if let Some(history) = self.history.as_mut().ok().filter(|_| std::mem::take(&mut self.owes_start_mark)) {
             self.notices.extend(history.mark_start().err().map(|error| error.summary()));
@@ -157,8 +157,8 @@ impl Site {
         Ok(())
     }
 
-    pub fn access(&self) -> Access<'_> {
-        Access { tree: &self.tree, rules: &self.rules, secrets: &self.secrets, protected: &self.protected }
+    pub fn access(&self) -> WorkspaceFiles<'_> {
+        WorkspaceFiles { tree: &self.tree, rules: &self.rules, secrets: &self.secrets, protected: &self.protected }
     }
 
     /// Applies the file tools' path rules to a host's own tool, whose paths are relative to `folder`.
@@ -190,7 +190,7 @@ impl Site {
 
     /// Descriptors that are all quiet as long as nothing has changed. `None` when the trees cannot be watched.
     pub fn alarms(&self) -> Option<Vec<Arc<OwnedFd>>> {
-        [&self.tree].into_iter().chain(&self.repository).map(WatchedTree::alarm).collect()
+        [&self.tree].into_iter().chain(&self.repository).map(WatchedTree::inotify).collect()
     }
 
     pub(super) fn guards(&self) -> impl Iterator<Item = &Guard> + Clone {
@@ -201,11 +201,11 @@ impl Site {
     pub fn sync(&mut self, cause: &Cause) -> Result<()> {
         let mut scan = self.tree.scan();
         if *cause != Cause::Outside {
-            scan = self.tree.look_behind_modes(scan);
+            scan = self.tree.scan_closed_folders(scan);
         }
         let (is_large, opened) = (scan.found.len() > LARGE_SCAN, scan.opened.clone());
         let reviewed = self.review(scan, cause);
-        self.tree.close_again(&opened);
+        self.tree.restore_modes(&opened);
         reviewed.inspect_err(|error| self.broken = Some(error.clone()))?;
         if is_large {
             sys::release_free_memory();
@@ -215,7 +215,7 @@ impl Site {
 
     /// Looks at everything, to find what no event reports: a write through a hard link or a memory map.
     pub(super) fn sync_all(&mut self, cause: &Cause) -> Result<()> {
-        self.tree.suspect_everything();
+        self.tree.mark_all_changed();
         self.sync(cause)
     }
 
@@ -247,7 +247,7 @@ impl Site {
 
     fn review(&mut self, mut scan: Scan, cause: &Cause) -> Result<()> {
         if self.has_new_ignores(&scan, cause) && !scan.scopes.contains_key(Path::new("")) {
-            self.tree.suspect_everything();
+            self.tree.mark_all_changed();
             scan = self.tree.scan();
         }
         self.guard(&scan, cause)?;
@@ -280,10 +280,10 @@ impl Site {
     pub fn tend(&mut self, between_calls: bool) -> Result<()> {
         let mut guards = Vec::new();
         for (place, tree) in [&mut self.tree].into_iter().chain(&mut self.repository).enumerate() {
-            let scopes = tree.absorb();
+            let scopes = tree.read_events();
             guards.extend(self.secrets.guards_in(&scopes).filter(|_| place == 0));
             if between_calls {
-                let scan = tree.look_at(scopes);
+                let scan = tree.scan_paths(scopes);
                 let (seals, denials) = self.protected.review(tree, &scan, Origin::MaybeInside)?;
                 guards.extend(seals);
                 self.denials.extend(denials);

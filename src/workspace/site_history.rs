@@ -9,8 +9,9 @@ use crate::protocol::{Code, Result, to_json};
 use crate::sys::dir::read_head;
 use crate::workspace::changes::Scan;
 use crate::workspace::git;
+use crate::workspace::guards::protected::Origin;
 use crate::workspace::history::diff::Summary;
-use crate::workspace::history::{Cause, GitFacts, History, View};
+use crate::workspace::history::{Cause, GitFacts, History, Source};
 use serde_json::{Value, json};
 use std::io::{BufWriter, Write};
 use std::os::fd::OwnedFd;
@@ -56,15 +57,16 @@ impl Site {
 
     pub(super) fn has_new_ignores(&mut self, scan: &Scan, cause: &Cause) -> bool {
         let Ok(history) = &mut self.history else { return false };
-        history.follow_ignores(&self.tree, scan, cause).unwrap_or(true)
+        let origin = if *cause == Cause::Outside { Origin::Host } else { Origin::MaybeInside };
+        history.follow_ignores(&self.tree, scan, origin, &self.claims).unwrap_or(true)
     }
 
     /// A store that fails never stops the work. The user is told, and everything is looked at again next time.
     pub(super) fn record(&mut self, scan: &Scan, cause: &Cause) -> Result<()> {
         let Ok(history) = &mut self.history else { return Ok(()) };
         let progress = |done, total| (self.order.progress)(format_args!("recording history: {done} of {total} files"));
-        let view = View { tree: &self.tree, secrets: &self.secrets, progress: &progress };
-        let outcome = history.record(&view, scan, cause, &self.claims);
+        let source = Source { tree: &self.tree, secrets: &self.secrets, progress: &progress };
+        let outcome = history.record(&source, scan, cause, &self.claims);
         self.notices.extend(history.take_notices());
         let claimed: Vec<_> =
             self.claims.extract_if(|path, _| crate::workspace::changes::covers(&scan.scopes, path)).collect();
@@ -73,7 +75,7 @@ impl Site {
             Err(error) => {
                 self.notices.push(format!("a change was not recorded in history: {}", error.summary()));
                 self.claims.extend(claimed);
-                self.tree.suspect_everything();
+                self.tree.mark_all_changed();
             }
             Ok(()) => {}
         }

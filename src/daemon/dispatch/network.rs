@@ -14,7 +14,7 @@ use serde_json::json;
 impl Dispatcher {
     pub(super) fn turn_egress(&mut self, id: u64) {
         let Some(live) = self.live(id) else { return };
-        for decision in live.sandbox.egress.turn() {
+        for decision in live.sandbox.egress.poll() {
             let call = decision.command;
             let Some(denial) = decision.refusal else {
                 let record = self.sessions[&id].record(audit::Event::Egress, decision.destination);

@@ -70,7 +70,7 @@ fn serve(mut egress: Egress, refusals: &Mutex<Vec<Denial>>) {
     while wait::any(&mut [PollFd::new(&egress, PollFlags::IN)], egress.deadline()).is_ok() {
         // The lock is held through the turn, so that a refusal is here before its command can have ended.
         let mut refusals = refusals.lock().unwrap_or_else(PoisonError::into_inner);
-        for denial in egress.turn().into_iter().filter_map(|decision| decision.refusal) {
+        for denial in egress.poll().into_iter().filter_map(|decision| decision.refusal) {
             if refusals.len() < DENIALS_PER_CALL && !refusals.contains(&denial) {
                 refusals.push(denial);
             }

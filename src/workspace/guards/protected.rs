@@ -333,6 +333,14 @@ impl Protected {
     }
 }
 
+/// Rewrites the sealed paths that the state folder `state` lists, after its workspace was renamed from `from` to `to`.
+pub fn relocate(state: &Path, from: &Path, to: &Path) -> Result<()> {
+    let file = state.join("sealed.json");
+    let Some(Memory { sealed }) = state_file::load_or_rebuild(&file)? else { return Ok(()) };
+    let moved = |path: OsText| path.path().strip_prefix(from).map(|rest| OsText::from(&to.join(rest))).unwrap_or(path);
+    state_file::save(&file, Memory { sealed: sealed.into_iter().map(moved).collect() })
+}
+
 fn is_in(tree: &WatchedTree, scopes: &ChangedPaths, path: &Path) -> bool {
     path.strip_prefix(&tree.path).is_ok_and(|path| changes::covers(scopes, path))
 }

@@ -11,6 +11,7 @@ use crate::protocol::text::{count, size};
 use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir, STAGING_PREFIX};
 use crate::workspace::changes::{Scan, ScanEntry, WatchedTree};
+use crate::workspace::guards::protected::Origin;
 use crate::workspace::guards::secrets::Secrets;
 use rustix::fs::{AtFlags, FileType, Stat};
 use sha2::{Digest, Sha256};
@@ -38,7 +39,7 @@ pub enum Cause {
 pub type Claims = std::collections::HashMap<std::path::PathBuf, Cause>;
 
 /// The workspace as history sees it.
-pub struct View<'a> {
+pub struct Source<'a> {
     pub tree: &'a WatchedTree,
     pub secrets: &'a Secrets,
     /// Told how many paths are done of how many. Returning false abandons the work.
@@ -124,12 +125,17 @@ struct Pass {
 
 impl History {
     /// Adopts the user's edits to ignore files. Returns whether the rules changed, so that all must be scanned again.
-    pub fn follow_ignores(&mut self, tree: &WatchedTree, scan: &Scan, cause: &Cause) -> Result<bool> {
-        let is_users = *cause == Cause::Outside || !self.index.exists;
+    pub fn follow_ignores(&mut self, tree: &WatchedTree, scan: &Scan, origin: Origin, claims: &Claims) -> Result<bool> {
+        let is_users = origin == Origin::Host || !self.index.exists;
+        // An agent host's own write tool runs on the host, but what it writes is the agent's.
+        let is_agents = |path: &Path| self.index.exists && matches!(claims.get(path), Some(Cause::Call(_)));
         let mut files: Vec<&Path> =
             scan.found.iter().map(|found| &*found.path).filter(|path| Ignores::is_ignore_file(path)).collect();
         files.extend(scan.scopes.keys().filter(|path| Ignores::is_ignore_file(path)).map(|path| &**path));
-        files.retain(|path| is_users || path.ancestors().skip(1).any(|folder| self.is_new_repository(tree, folder)));
+        files.retain(|path| {
+            (is_users && !is_agents(path))
+                || path.ancestors().skip(1).any(|folder| self.is_new_repository(tree, folder))
+        });
         files.sort_by_key(|path| path.iter().count());
         let mut changed = false;
         for path in files {
@@ -159,7 +165,7 @@ impl History {
     }
 
     /// Records what `scan` shows to have changed. Paths in `claimed` go to the cause given with each.
-    pub fn record(&mut self, view: &View<'_>, scan: &Scan, cause: &Cause, claimed: &Claims) -> Result<()> {
+    pub fn record(&mut self, view: &Source<'_>, scan: &Scan, cause: &Cause, claimed: &Claims) -> Result<()> {
         let (mut pass, now) = (Pass::default(), SystemTime::now());
         let mut judge = self.ignores.judge();
         let is_tracked = |found: &&ScanEntry| {
@@ -250,7 +256,7 @@ impl History {
     /// What is at `path` now, with its content stored. An error is one of the store's.
     fn capture(
         &mut self,
-        view: &View<'_>,
+        view: &Source<'_>,
         path: &Path,
         stat: &Stat,
         before: Option<Node>,

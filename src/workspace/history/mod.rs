@@ -17,7 +17,7 @@ pub mod undo;
 use crate::protocol::error::Context;
 use crate::protocol::{Code, Result};
 use crate::sys::dir;
-pub use capture::{Cause, Claims, View};
+pub use capture::{Cause, Claims, Source};
 pub use ignores::GitFacts;
 use ignores::Ignores;
 use index::Index;

@@ -55,14 +55,14 @@ impl WorkspacePath {
 }
 
 /// The workspace, under its rules.
-pub struct Access<'a> {
+pub struct WorkspaceFiles<'a> {
     pub tree: &'a WatchedTree,
     pub rules: &'a PathRules,
     pub secrets: &'a Secrets,
     pub protected: &'a Protected,
 }
 
-impl Access<'_> {
+impl WorkspaceFiles<'_> {
     fn refuse(&self, rule: Rule, path: &Path) -> Error {
         Denial::of_path(rule, &self.tree.path.join(path), &self.tree.path, Evidence::Observed).into()
     }

@@ -1,6 +1,6 @@
 //! The `list` and `glob` tools.
 
-use super::access::Access;
+use super::access::WorkspaceFiles;
 use crate::policy::paths;
 use crate::protocol::error::Context;
 use crate::protocol::limits::{LISTED_PATHS, TREE_DEPTH};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 /// Decides about one path: whether to list it, and whether to look inside it.
 type Choice<'a> = &'a dyn Fn(&Path) -> (bool, bool);
 
-pub fn list(access: &Access<'_>, input: &tools::List) -> Result<Value> {
+pub fn list(access: &WorkspaceFiles<'_>, input: &tools::List) -> Result<Value> {
     let top = access.readable(input.path.as_deref().unwrap_or("."))?;
     access.tree.root.dir(top.path()).and_then(|folder| folder.entries()).map_err(|error| top.failure(error))?;
     let (found, truncated) = collect(access, top.path(), input.depth.unwrap_or(1), &|_| (true, true));
@@ -32,7 +32,7 @@ pub fn list(access: &Access<'_>, input: &tools::List) -> Result<Value> {
     Ok(json!({"entries": found.into_iter().map(describe).collect::<Vec<_>>(), "truncated": truncated}))
 }
 
-pub fn glob(access: &Access<'_>, input: &tools::Glob) -> Result<Value> {
+pub fn glob(access: &WorkspaceFiles<'_>, input: &tools::Glob) -> Result<Value> {
     let given = Path::new(&input.pattern);
     let relative = given.strip_prefix(&access.tree.path).or_else(|_| given.strip_prefix(".")).unwrap_or(given);
     if relative.is_absolute() || relative.iter().any(|part| part == "..") {
@@ -53,7 +53,12 @@ pub fn glob(access: &Access<'_>, input: &tools::Glob) -> Result<Value> {
     )
 }
 
-fn collect(access: &Access<'_>, top: &Path, depth: usize, choose: Choice<'_>) -> (Vec<(PathBuf, FileType)>, bool) {
+fn collect(
+    access: &WorkspaceFiles<'_>,
+    top: &Path,
+    depth: usize,
+    choose: Choice<'_>,
+) -> (Vec<(PathBuf, FileType)>, bool) {
     let mut found = Vec::new();
     descend(access, top, depth, choose, &mut found);
     let truncated = found.len() > LISTED_PATHS;
@@ -61,7 +66,13 @@ fn collect(access: &Access<'_>, top: &Path, depth: usize, choose: Choice<'_>) ->
     (found, truncated)
 }
 
-fn descend(access: &Access<'_>, folder: &Path, depth: usize, choose: Choice<'_>, found: &mut Vec<(PathBuf, FileType)>) {
+fn descend(
+    access: &WorkspaceFiles<'_>,
+    folder: &Path,
+    depth: usize,
+    choose: Choice<'_>,
+    found: &mut Vec<(PathBuf, FileType)>,
+) {
     let mut entries = access.tree.root.dir(folder).and_then(|folder| folder.entries()).unwrap_or_default();
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     for (name, kind, _) in entries {

@@ -1,6 +1,6 @@
 //! The `read` tool.
 
-use super::access::Access;
+use super::access::WorkspaceFiles;
 use crate::protocol::limits::{READ_BYTES, READ_FILE_BYTES};
 use crate::protocol::text::hex;
 use crate::protocol::{Code, Result, tools};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::io::{BufRead, BufReader, Read};
 
-pub fn read(access: &Access<'_>, input: &tools::Read) -> Result<Value> {
+pub fn read(access: &WorkspaceFiles<'_>, input: &tools::Read) -> Result<Value> {
     let path = access.readable(&input.path)?;
     let (file, stat) = access.open(&path)?;
     if stat.st_size as u64 > READ_FILE_BYTES {

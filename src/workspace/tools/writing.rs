@@ -1,6 +1,6 @@
 //! The `write` and `edit` tools.
 
-use super::access::{Access, WorkspacePath};
+use super::access::{WorkspaceFiles, WorkspacePath};
 use crate::protocol::error::Context;
 use crate::protocol::limits::{FILE_LOCK, WRITE_BYTES};
 use crate::protocol::text::sha256;
@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 /// `umask` is the caller's, for a file that is new.
-pub fn write(access: &Access<'_>, input: &tools::Write, umask: u32) -> Result<Value> {
+pub fn write(access: &WorkspaceFiles<'_>, input: &tools::Write, umask: u32) -> Result<Value> {
     let path = access.writable(&input.path)?;
     if input.path.ends_with('/') {
         return Err(Code::NotAFile.with(format_args!("{} names a folder", input.path)));
@@ -43,7 +43,7 @@ pub fn write(access: &Access<'_>, input: &tools::Write, umask: u32) -> Result<Va
     Ok(json!({"bytes": content.len(), "sha256": sha256(&content)}))
 }
 
-pub fn edit(access: &Access<'_>, input: &tools::Edit) -> Result<Value> {
+pub fn edit(access: &WorkspaceFiles<'_>, input: &tools::Edit) -> Result<Value> {
     let path = access.writable(&input.path)?;
     let (mut file, stat) = lock(access, &path)?;
     let bytes = contents(&mut file, &path)?;
@@ -92,7 +92,7 @@ fn check_unchanged(present: Option<&[u8]>, expected: &str, name: &str) -> Result
 }
 
 /// Opens the file under an exclusive `flock`, which is held until it is closed.
-fn lock(access: &Access<'_>, path: &WorkspacePath) -> Result<(File, Stat)> {
+fn lock(access: &WorkspaceFiles<'_>, path: &WorkspacePath) -> Result<(File, Stat)> {
     let deadline = Instant::now() + FILE_LOCK;
     loop {
         let (file, stat) = access.open(path)?;
@@ -108,7 +108,13 @@ fn lock(access: &Access<'_>, path: &WorkspacePath) -> Result<(File, Stat)> {
     }
 }
 
-fn replace(access: &Access<'_>, path: &WorkspacePath, content: &[u8], old: Option<&Stat>, umask: u32) -> Result<()> {
+fn replace(
+    access: &WorkspaceFiles<'_>,
+    path: &WorkspacePath,
+    content: &[u8],
+    old: Option<&Stat>,
+    umask: u32,
+) -> Result<()> {
     let (parent, name) = dir::split(path.path()).map_err(|error| path.failure(error))?;
     let parent = access.tree.root.make_dirs(parent).map_err(|error| path.failure(error))?;
     let fill = |file: &mut File| {
