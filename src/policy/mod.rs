@@ -2,7 +2,9 @@
 
 pub mod address;
 pub mod builtin;
+pub mod classify;
 pub mod config;
+pub mod credential;
 pub mod dirs;
 pub mod hosts;
 pub mod image;

@@ -72,3 +72,29 @@ fn a_rewritten_git_file_opens_no_other_repository() {
         world.inside("ls ../victim/.git").fails_with("No such file");
     }
 }
+
+#[test]
+fn a_repository_below_a_folder_named_modules_is_not_taken_for_a_submodule() {
+    let world = World::at("modules/work");
+    assert_eq!(world.inside("git init -q && git config user.name x").err, "");
+    let ran = world.inside("git config core.worktree ..");
+    assert!(ran.err.contains("(rule git-config)") && !world.has(".git/config"), "{ran:?}");
+}
+
+#[test]
+fn a_submodule_added_inside_may_name_its_work_tree() {
+    let world = World::with_repository();
+    world.host("git init -q source && git -C source commit -q --allow-empty -m first").ok();
+    assert_eq!(world.inside("git clone -q --separate-git-dir dep.git source dep").err, "");
+    assert_eq!(world.inside("git -C dep config core.worktree ../../../dep").err, "");
+    assert_eq!(world.inside("mkdir .git/modules && mv dep.git .git/modules/dep").err, "");
+    assert!(world.read(".git/modules/dep/config").contains("worktree"));
+}
+
+#[test]
+fn a_repository_named_worktrees_is_not_taken_for_a_linked_worktree() {
+    let world = World::at("worktrees");
+    world.host("git init -q").ok();
+    let ran = world.inside("echo ../.. > .git/commondir");
+    assert!(ran.err.contains("(rule git-config)") && !world.has(".git/commondir"), "{ran:?}");
+}

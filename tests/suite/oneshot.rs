@@ -95,6 +95,107 @@ fn sandbox_runtime_agrees_on_the_same_table() {
     }
 }
 
+#[track_caller]
+fn is_protected(world: &World, path: &str, rule: &str) {
+    run(world, &format!("echo '#' >> {path}")).fails_with(&format!("(rule {rule})"));
+}
+
+fn add_submodule(world: &World, path: &str) {
+    world.host("git init -q ../dep && git -C ../dep commit -q --allow-empty -m first").ok();
+    world.host(&format!("git -c protocol.file.allow=always submodule add -q ../dep {path}")).ok();
+}
+
+#[test]
+fn a_submodules_config_hooks_and_git_file_are_protected_at_any_depth() {
+    let world = World::with_repository();
+    add_submodule(&world, "a/b/c/dep");
+    settings(&world, json!({}), json!({}));
+    is_protected(&world, ".git/modules/a/b/c/dep/config", "git-config");
+    is_protected(&world, ".git/modules/a/b/c/dep/hooks/pre-commit", "git-config");
+    is_protected(&world, "a/b/c/dep/.git", "git-config");
+    run(&world, "mv .git/modules/a .git/modules/old").fails_with("busy");
+    run(&world, "git -C a/b/c/dep commit -q --allow-empty -m second && git status").ok();
+
+    settings(&world, json!({}), json!({"allowGitConfig": true}));
+    run(&world, "git -C a/b/c/dep config core.fsmonitor false").ok();
+    is_protected(&world, ".git/modules/a/b/c/dep/hooks/pre-commit", "git-config");
+}
+
+#[test]
+fn a_submodule_stays_protected_after_a_command_has_moved_its_head() {
+    let world = World::with_repository();
+    add_submodule(&world, "dep");
+    settings(&world, json!({}), json!({}));
+    run(&world, "mv .git/modules/dep/HEAD .git/modules/dep/old").ok();
+    is_protected(&world, ".git/modules/dep/config", "git-config");
+}
+
+#[test]
+fn a_linked_worktree_and_its_repository_are_protected_from_either_side() {
+    let mut world = World::with_repository();
+    world.host("git worktree add -q ../tree -b side && touch .git/worktrees/tree/config.worktree").ok();
+    settings(&world, json!({}), json!({}));
+    is_protected(&world, ".git/worktrees/tree/commondir", "git-config");
+    is_protected(&world, ".git/worktrees/tree/config.worktree", "git-config");
+
+    world.workspace = world.root.join("tree");
+    settings(&world, json!({}), json!({"allowWrite": [".", "../work/.git"]}));
+    is_protected(&world, "../work/.git/config", "git-config");
+    is_protected(&world, "../work/.git/hooks/pre-commit", "git-config");
+    is_protected(&world, "../work/.git/worktrees/tree/commondir", "git-config");
+    run(&world, "git commit -q --allow-empty -m second").ok();
+}
+
+#[test]
+fn the_hooks_path_and_included_config_are_protected_unless_allow_write_names_them() {
+    let world = World::with_repository();
+    world.write("shared.gitconfig", "");
+    world.host("git config include.path ../shared.gitconfig && git config core.hooksPath tools/hooks").ok();
+    settings(&world, json!({}), json!({}));
+    is_protected(&world, "shared.gitconfig", "git-config");
+    is_protected(&world, "tools/hooks/pre-commit", "git-config");
+    assert!(!world.has("tools"));
+
+    world.write("tools/hooks/pre-push", "");
+    is_protected(&world, "tools/hooks/pre-push", "git-config");
+    settings(&world, json!({}), json!({"allowWrite": [".", "tools/hooks"]}));
+    run(&world, "echo '#' >> tools/hooks/pre-push").ok();
+}
+
+#[test]
+fn what_a_protected_symlink_leads_to_is_protected_and_its_neighbours_are_not() {
+    let world = World::with_repository();
+    world.write("scripts/check", "");
+    world.write("shared/settings.json", "{}");
+    world.host("ln -s ../../scripts/check .git/hooks/pre-commit && ln -s shared .gemini").ok();
+    settings(&world, json!({}), json!({}));
+    is_protected(&world, "scripts/check", "git-config");
+    is_protected(&world, "shared/settings.json", "protected");
+    run(&world, "rm .gemini").fails_with("busy");
+    run(&world, "touch scripts/other shared/other").ok();
+}
+
+#[test]
+fn the_enclosing_repository_is_protected_from_a_subfolder() {
+    let mut world = World::with_repository();
+    world.write("sub/file", "");
+    world.workspace = world.path("sub");
+    settings(&world, json!({}), json!({"allowWrite": [".."]}));
+    is_protected(&world, "../.git/config", "git-config");
+    run(&world, "touch ../made").ok();
+}
+
+#[test]
+fn names_that_only_the_settings_format_protects_stay_writable_in_a_session() {
+    let world = World::new();
+    settings(&world, json!({}), json!({}));
+    for path in [".bashrc", ".idea/workspace.xml", ".vscode/launch.json", "sub/.gitmodules"] {
+        world.write(path, "");
+        is_protected(&world, path, "protected");
+        world.inside(&format!("echo '#' >> {path}")).ok();
+    }
+}
+
 #[test]
 fn host_sockets_are_closed_unless_listed_and_a_programs_own_work() {
     if lacks(&["python3"]) {

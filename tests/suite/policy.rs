@@ -131,3 +131,27 @@ fn a_new_match_of_a_denied_glob_is_moved_aside_even_when_events_are_lost() {
     let ran = world.inside("for i in $(seq 12000); do : > a; : > b; done; echo x | tee new.lock new.txt");
     assert!(ran.err.contains("deny-write") && !world.has("new.lock") && world.has("new.txt"), "{ran:?}");
 }
+
+#[test]
+fn the_folders_above_a_workspace_change_nothing_in_it() {
+    for above in [".codex/worktrees", ".claude/hooks", "node_modules", ".aws"] {
+        let world = World::at(&format!("{above}/work"));
+        world.write(".envrc", "");
+        world.realm(&["up"]).ok();
+        assert_eq!(world.code("write", json!({"path": "a.txt", "content": "a"})), json!(null), "{above}");
+        assert_eq!(world.inside("cat a.txt").ok(), "a");
+        assert_eq!(world.code("write", json!({"path": ".envrc", "content": "a"})), "POLICY_DENIED", "{above}");
+        world.inside("echo a > .envrc").fails_with("(rule protected)");
+    }
+}
+
+#[test]
+fn a_workspace_with_a_protected_name_is_ordinary_except_for_the_settings_that_the_host_reads_there() {
+    let world = World::at(".codex").up();
+    assert_eq!(world.code("write", json!({"path": "a.txt", "content": "a"})), json!(null));
+
+    let world = World::at(".claude");
+    world.write("settings.json", "{}");
+    world.inside("echo a > notes.md").ok();
+    world.inside("echo a > settings.json").fails_with("(rule protected)");
+}

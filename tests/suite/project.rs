@@ -73,7 +73,8 @@ fn the_references_match_the_schemas_and_the_catalogue() {
         assert!(settings.contains(&format!("`{key}")), "{key}");
         keys(&schema).keys().for_each(|inner| assert!(settings.contains(&format!("`{key}.{inner}`")), "{key}.{inner}"));
     }
-    policy::builtin::PROTECTED.iter().for_each(|path| assert!(settings.contains(&format!("`{path}`")), "{path}"));
+    policy::classify::run_by_host(policy::classify::RunBy::Tool)
+        .for_each(|path| assert!(settings.contains(&format!("`{path}`")), "{path}"));
     let examples = files(&Path::new(ROOT).join("policy/examples"), "json").into_iter().map(page);
     examples
         .chain(blocks("docs/policy.md", "json"))

@@ -1,5 +1,9 @@
 //! Which paths in a workspace are hidden or protected.
 
+mod git_folders;
+mod harmless;
+mod hidden_files;
+mod host_run;
 pub mod protected;
 mod quarantine;
 pub mod run;

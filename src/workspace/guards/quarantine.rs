@@ -5,6 +5,7 @@ use rustix::fs::{FileType, Mode};
 use std::io;
 use std::path::Path;
 
+/// Moves `path`, which is below `root`, to `destination`, which may be on another filesystem.
 pub fn move_aside(root: &Dir, path: &Path, destination: &Path) -> io::Result<()> {
     let (parent, name) = dir::split(path)?;
     let parent = root.dir(parent)?;
@@ -13,7 +14,7 @@ pub fn move_aside(root: &Dir, path: &Path, destination: &Path) -> io::Result<()>
     if mode & 0o300 != 0o300 {
         rustix::fs::chmod(parent.proc_path(), Mode::from_raw_mode(mode | 0o300))?;
     }
-    // This rename is what makes it harmless. The move below may be a slow copy.
+    // Renaming it in place stops the host from running it at once. The move below may be a slow copy.
     let staging = dir::staging_name()?;
     rustix::fs::renameat(&parent, name, &parent, &staging)?;
     destination.parent().map_or(Ok(()), dir::make_private)?;

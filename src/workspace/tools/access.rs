@@ -1,6 +1,7 @@
 //! The path rules that every file tool goes through.
 
-use crate::policy::builtin::{Credential, SNIFF_BYTES, is_credential_folder};
+use crate::policy::classify::{Base, classify};
+use crate::policy::credential::SNIFF_BYTES;
 use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
 use crate::policy::resolve;
@@ -8,6 +9,7 @@ use crate::protocol::denial::{Denial, Evidence, Rule};
 use crate::protocol::error::Context;
 use crate::protocol::text::shorten;
 use crate::protocol::{Code, Error, Result};
+use crate::sys::dir::{Dir, unrooted};
 use crate::workspace::changes::WatchedTree;
 use crate::workspace::guards::protected::Protected;
 use crate::workspace::guards::secrets::Secrets;
@@ -54,7 +56,7 @@ impl WorkspacePath {
     }
 }
 
-/// The workspace, under its rules.
+/// The workspace's files as the file tools may use them.
 pub struct WorkspaceFiles<'a> {
     pub tree: &'a WatchedTree,
     pub rules: &'a PathRules,
@@ -69,9 +71,11 @@ impl WorkspaceFiles<'_> {
 
     pub fn readable(&self, given: &str) -> Result<WorkspacePath> {
         let path = WorkspacePath::new(&self.tree.path, given)?;
-        let own = self.tree.is_skipped(&path.0).then_some(Rule::RealmState);
-        own.or_else(|| self.secrets.forbids(&path.0)).map_or(Ok(()), |rule| Err(self.refuse(rule, &path.0)))?;
-        Ok(path)
+        let rule = if self.tree.is_skipped(&path.0) { Some(Rule::RealmState) } else { self.secrets.forbids(&path.0) };
+        match rule {
+            Some(rule) => Err(self.refuse(rule, &path.0)),
+            None => Ok(path),
+        }
     }
 
     pub fn writable(&self, given: &str) -> Result<WorkspacePath> {
@@ -84,9 +88,10 @@ impl WorkspaceFiles<'_> {
 
     /// Refuses a real path outside the workspace that no agent should read by any means.
     pub fn check_outside(&self, path: &Path, dirs: &Dirs) -> Result<()> {
-        let content = || crate::sys::dir::Dir::open("/".as_ref())?.read(crate::sys::dir::unrooted(path), SNIFF_BYTES);
-        let is_credential = is_credential_folder(path)
-            || Credential::of(path).is_some_and(|kind| kind.is_in(&content().unwrap_or_default()));
+        let content = || Dir::open("/".as_ref())?.read(unrooted(path), SNIFF_BYTES);
+        let class = classify(Base::Tree, unrooted(path));
+        let is_credential = class.is_credential_folder
+            || class.credential.is_some_and(|credential| credential.is_in(&content().unwrap_or_default()));
         let rule = if path.starts_with("/proc") || path.starts_with(resolve::real(&dirs.state)) {
             Some(Rule::RealmState)
         } else if is_credential && !self.rules.credential_allow.covers(path) {
