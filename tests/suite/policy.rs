@@ -146,12 +146,10 @@ fn the_folders_above_a_workspace_change_nothing_in_it() {
 }
 
 #[test]
-fn a_workspace_with_a_protected_name_is_ordinary_except_for_the_settings_that_the_host_reads_there() {
-    let world = World::at(".codex").up();
-    assert_eq!(world.code("write", json!({"path": "a.txt", "content": "a"})), json!(null));
-
-    let world = World::at(".claude");
-    world.write("settings.json", "{}");
-    world.inside("echo a > notes.md").ok();
-    world.inside("echo a > settings.json").fails_with("(rule protected)");
+fn a_workspaces_own_name_protects_nothing_in_it() {
+    for name in [".codex", ".claude"] {
+        let world = World::at(name).up();
+        assert_eq!(world.code("write", json!({"path": "settings.json", "content": "a"})), json!(null), "{name}");
+        assert_eq!(world.inside("echo b > settings.json").err, "", "{name}");
+    }
 }

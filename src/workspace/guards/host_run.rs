@@ -100,11 +100,10 @@ impl HostRunPaths {
 
     fn is_run_by_tool(&self, path: &Path, kind: FileType) -> bool {
         let Some(tree) = self.tree_of(path) else { return false };
-        // The tree's own name is kept, because a workspace that is `~/.claude` does hold `.claude/settings.json`.
-        let named = tree.parent().and_then(|above| path.strip_prefix(above).ok()).unwrap_or(path);
+        let within = path.strip_prefix(tree).unwrap_or(path);
         let replaces_settings_folder =
             kind == FileType::Symlink && path.file_name().is_some_and(classify::is_settings_folder);
-        (replaces_settings_folder || classify(Base::Tree, named).run_by == Some(RunBy::Tool))
+        (replaces_settings_folder || classify(Base::Tree, within).run_by == Some(RunBy::Tool))
             && !is_in_other_project(path, tree)
     }
 
