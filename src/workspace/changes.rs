@@ -1,5 +1,5 @@
-//! Knowing what has changed in a tree at a cost that follows the change: inotify names the paths, and only those are
-//! looked at again.
+//! What has changed in a folder tree. inotify names the paths and only those are scanned again, so the cost follows
+//! the size of the change and not of the tree.
 
 use crate::protocol::limits::TREE_DEPTH;
 use crate::sys::dir::{self, Dir, unrooted};
@@ -25,18 +25,19 @@ pub struct ScanEntry {
     pub path: PathBuf,
     pub kind: FileType,
     pub inode: u64,
-    /// An event named this very path.
+    /// True if an event named this very path, and false if it was found by walking a folder.
     pub named: bool,
 }
 
 /// What now exists in the parts of a tree that may have changed. A folder comes before its contents.
 #[derive(Default)]
 pub struct Scan {
+    /// The parts of the tree that were scanned. A path in them that is not in `found` does not exist.
     pub scopes: ChangedPaths,
     pub found: Vec<ScanEntry>,
     /// Folders that could not be entered, or lie too deep.
     pub unscannable: Vec<PathBuf>,
-    /// Folders that were opened for this scan, outermost first, each with its real mode.
+    /// Folders that were made readable for this scan, outermost first, each with the mode to restore.
     pub opened: Vec<(PathBuf, u32)>,
 }
 
@@ -48,10 +49,11 @@ pub fn covers(scopes: &ChangedPaths, path: &Path) -> bool {
 pub struct WatchedTree {
     pub path: PathBuf,
     pub root: Dir,
-    /// Relative paths that are never looked at.
+    /// Relative paths that are never scanned.
     skipped: Vec<PathBuf>,
     /// `None` once the kernel has refused a watch. Every scan then walks the whole tree.
     inotify: Option<Arc<OwnedFd>>,
+    /// The folder of each watch descriptor.
     watched: HashMap<i32, PathBuf>,
     unscannable: HashSet<PathBuf>,
     changed: ChangedPaths,
@@ -70,7 +72,7 @@ impl WatchedTree {
         })
     }
 
-    /// Readable whenever something has changed.
+    /// The inotify descriptor, which is readable whenever something has changed. `None` if the tree is not watched.
     pub fn inotify(&self) -> Option<Arc<OwnedFd>> {
         self.inotify.clone()
     }
@@ -79,11 +81,12 @@ impl WatchedTree {
         self.skipped.iter().any(|skipped| path.starts_with(skipped))
     }
 
+    /// Makes the next `scan` walk the whole tree.
     pub fn mark_all_changed(&mut self) {
         self.changed = everything();
     }
 
-    /// Takes the waiting events and returns the paths in them. They also stay in line for the next `scan`.
+    /// Reads the waiting events and returns the paths that they name. The next `scan` covers those paths too.
     pub fn read_events(&mut self) -> ChangedPaths {
         let Some(inotify) = &self.inotify else {
             self.mark_all_changed();
@@ -111,20 +114,23 @@ impl WatchedTree {
         if !events.is_buffer_empty() {
             fresh.extend(everything());
         }
-        fresh.iter().for_each(|(path, deep)| *self.changed.entry(path.clone()).or_default() |= deep);
+        for (path, deep) in &fresh {
+            *self.changed.entry(path.clone()).or_default() |= deep;
+        }
         if self.changed.len() > MAX_CHANGED {
             self.mark_all_changed();
         }
         fresh
     }
 
-    /// Looks at everything that has changed since the last scan.
+    /// Scans everything that has changed since the last scan.
     pub fn scan(&mut self) -> Scan {
         self.read_events();
         let scopes = std::mem::take(&mut self.changed);
         self.scan_paths(scopes)
     }
 
+    /// Scans `scopes` alone. What has changed elsewhere waits for the next `scan`.
     pub fn scan_paths(&mut self, scopes: ChangedPaths) -> Scan {
         let mut scan = Scan::default();
         self.unscannable.retain(|path| !covers(&scopes, path));
@@ -153,8 +159,8 @@ impl WatchedTree {
         Scan { scopes, ..scan }
     }
 
-    /// Scans again with the user's own closed folders opened, until `restore_modes`. A command could otherwise keep
-    /// what it has made out of sight with `chmod`.
+    /// Makes the user's own unreadable folders readable, until `restore_modes`, and scans again. A command could
+    /// otherwise keep what it has made out of sight with `chmod`.
     pub fn scan_closed_folders(&mut self, mut scan: Scan) -> Scan {
         for _ in 0..TREE_DEPTH {
             let (mut opened, mut scopes) = (scan.opened.clone(), scan.scopes.clone());
@@ -174,6 +180,7 @@ impl WatchedTree {
         scan
     }
 
+    /// Gives the folders in a scan's `opened` their modes back.
     pub fn restore_modes(&self, opened: &[(PathBuf, u32)]) {
         for (folder, mode) in opened.iter().rev() {
             crate::sys::best_effort(self.root.set_folder_mode(folder, *mode), "it may have been removed");
@@ -211,7 +218,10 @@ impl WatchedTree {
         match inotify::add_watch(inotify, folder.proc_path(), events | WatchFlags::ATTRIB | WatchFlags::EXCL_UNLINK) {
             Ok(watch) => drop(self.watched.insert(watch, path.into())),
             Err(rustix::io::Errno::ACCESS) => {}
-            Err(_) => (self.inotify, self.watched) = Default::default(),
+            Err(_) => {
+                self.inotify = None;
+                self.watched = HashMap::new();
+            }
         }
     }
 }
@@ -220,7 +230,7 @@ fn everything() -> ChangedPaths {
     ChangedPaths::from([(PathBuf::new(), true)])
 }
 
-/// Anything but a path that has gone or become something else.
+/// Whether `error` means that a path may exist but could not be reached. One that has gone is no refusal.
 fn is_refusal(error: &io::Error) -> bool {
     !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
 }

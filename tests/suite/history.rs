@@ -70,6 +70,28 @@ fn ignored_output_is_left_out_but_an_agents_ignore_rule_hides_nothing() {
 }
 
 #[test]
+fn a_deleted_ignore_file_stops_ignoring_and_the_others_go_on() {
+    let world = World::new();
+    world.write("a/.gitignore", "out\n");
+    world.write("b/.gitignore", "out\n");
+    world.realm(&["up"]).ok();
+    world.host("rm a/.gitignore").ok();
+    world.inside("touch a/out b/out").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "removed a/out");
+}
+
+#[test]
+fn an_ignore_rule_written_by_an_agent_hosts_own_tool_hides_nothing() {
+    let world = World::with_repository().up();
+    let event = json!({"toolName": "write", "input": {"path": ".gitignore"}, "cwd": world.workspace});
+    let answer = Ran::from(feed(world.command(&["omp-hook"]), event.to_string().as_bytes())).json();
+    assert_eq!(answer["block"], false);
+    world.write(".gitignore", "planted\n");
+    world.inside("touch planted").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "removed planted");
+}
+
+#[test]
 fn a_deleted_repository_comes_back_only_with_the_git_flag() {
     let world = World::with_repository();
     assert_ne!(world.inside("rm -rf .git a.txt").code, 0);

@@ -6,6 +6,7 @@ use crate::protocol::Result;
 use crate::protocol::text::OsText;
 use crate::services::state_file;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -13,29 +14,34 @@ use std::path::{Path, PathBuf};
 
 const EXCLUDE: &str = ".git/info/exclude";
 
+/// What git on the host says about ignoring, besides the ignore files in the workspace.
 #[derive(Default)]
 pub struct GitFacts {
     pub global_ignores: String,
     pub tracked_but_ignored: Vec<PathBuf>,
 }
 
+/// The content of `ignores.json`.
 #[derive(Default, Serialize, Deserialize)]
-struct Trusted {
+struct TrustedFiles {
     files: Vec<(OsText, String)>,
 }
 
 pub struct Ignores {
     file: PathBuf,
+    /// The trusted text of each ignore file.
     texts: BTreeMap<OsText, String>,
     by_folder: HashMap<PathBuf, Gitignore>,
     /// The exclude file and the global one, which every `.gitignore` overrides.
-    lowest: Gitignore,
+    fallback: Gitignore,
     global: String,
-    /// Tracked files, and the folders that lead to them.
-    forced: HashSet<PathBuf>,
+    /// Files that git tracks although a rule matches them, and the folders that lead to them. They are never ignored.
+    tracked: HashSet<PathBuf>,
 }
 
 fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
+    #[cfg(test)]
+    tests::COMPILED.set(tests::COMPILED.get() + 1);
     let mut builder = GitignoreBuilder::new(".");
     for line in lines {
         crate::sys::best_effort(
@@ -48,27 +54,20 @@ fn compile<'a>(lines: impl Iterator<Item = &'a str>) -> Gitignore {
 
 impl Ignores {
     pub fn open(file: PathBuf, git: GitFacts) -> Result<Self> {
-        let trusted: Trusted = state_file::load_or_rebuild(&file)?.unwrap_or_default();
-        let forced = git.tracked_but_ignored.iter().flat_map(|path| path.ancestors().map(Path::to_owned)).collect();
-        let texts = trusted.files.into_iter().collect();
+        let trusted: TrustedFiles = state_file::load_or_rebuild(&file)?.unwrap_or_default();
+        let tracked = git.tracked_but_ignored.iter().flat_map(|path| path.ancestors().map(Path::to_owned)).collect();
         let mut ignores = Self {
             file,
-            texts,
+            texts: BTreeMap::new(),
             by_folder: HashMap::new(),
-            lowest: Gitignore::empty(),
+            fallback: compile(git.global_ignores.lines()),
             global: git.global_ignores,
-            forced,
+            tracked,
         };
-        ignores.compile();
+        for (path, text) in trusted.files {
+            ignores.trust(path.path(), Some(text));
+        }
         Ok(ignores)
-    }
-
-    fn compile(&mut self) {
-        let exclude = self.texts.get(&EXCLUDE.into()).map_or("", String::as_str);
-        self.lowest = compile(self.global.lines().chain(exclude.lines()));
-        let own = self.texts.iter().filter(|(path, _)| path.0 != EXCLUDE);
-        self.by_folder =
-            own.filter_map(|(path, text)| Some((path.path().parent()?.into(), compile(text.lines())))).collect();
     }
 
     pub fn is_ignore_file(path: &Path) -> bool {
@@ -81,80 +80,132 @@ impl Ignores {
         if self.texts.get(&path.into()) == text.as_ref() {
             return false;
         }
-        match (text, path.parent().filter(|_| path != Path::new(EXCLUDE))) {
-            (Some(text), Some(folder)) => {
-                self.by_folder.insert(folder.into(), compile(text.lines()));
-                self.texts.insert(path.into(), text);
-            }
-            (text, _) => {
-                self.texts.remove(&path.into());
-                self.texts.extend(text.map(|text| (path.into(), text)));
-                self.compile();
-            }
+        let folder = path.parent().unwrap_or(path);
+        if path == Path::new(EXCLUDE) {
+            self.fallback = compile(self.global.lines().chain(text.as_deref().unwrap_or_default().lines()));
+        } else if let Some(text) = &text {
+            self.by_folder.insert(folder.into(), compile(text.lines()));
+        } else {
+            self.by_folder.remove(folder);
         }
+        match text {
+            Some(text) => self.texts.insert(path.into(), text),
+            None => self.texts.remove(&path.into()),
+        };
         true
     }
 
-    pub fn save(&self) -> Result<()> {
-        state_file::save(&self.file, Trusted { files: self.texts.clone().into_iter().collect() })
+    /// Git reads no ignore file in a folder that is itself ignored.
+    pub fn is_in_ignored_folder(&self, path: &Path) -> bool {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        folder.is_some_and(|folder| self.matcher().is_ignored(folder, FileType::Directory))
     }
 
-    pub fn judge(&self) -> Judge<'_> {
-        Judge { ignores: self, folders: HashMap::new() }
+    pub fn save(&self) -> Result<()> {
+        state_file::save(&self.file, TrustedFiles { files: self.texts.clone().into_iter().collect() })
+    }
+
+    pub fn matcher(&self) -> IgnoreMatcher<'_> {
+        IgnoreMatcher { ignores: self, folders: HashMap::new() }
     }
 }
 
-/// Answers for many paths, working each folder out once.
-pub struct Judge<'a> {
+/// Says which paths are ignored. It caches the rules that apply in each folder, so keep one for a whole scan.
+pub struct IgnoreMatcher<'a> {
     ignores: &'a Ignores,
-    folders: HashMap<std::ffi::OsString, Folder<'a>>,
+    folders: HashMap<std::ffi::OsString, FolderRules<'a>>,
 }
 
 #[derive(Clone)]
-enum Folder<'a> {
+enum FolderRules<'a> {
     Ignored,
+    /// A `.git` folder or one inside it, where nothing is ignored.
     Git,
     /// The ignore files that apply in it, nearest first, each with the length of its folder's path.
     Open(std::rc::Rc<[(usize, &'a Gitignore)]>),
 }
 
-impl<'a> Judge<'a> {
-    pub fn is_ignored(&mut self, path: &Path, is_folder: bool) -> bool {
-        self.matches(path, is_folder) && !self.ignores.forced.contains(path)
+impl<'a> IgnoreMatcher<'a> {
+    pub fn is_ignored(&mut self, path: &Path, kind: FileType) -> bool {
+        self.matches(path, kind) && !self.ignores.tracked.contains(path)
     }
 
-    fn matches(&mut self, path: &Path, is_folder: bool) -> bool {
+    fn matches(&mut self, path: &Path, kind: FileType) -> bool {
         match self.folder(path.parent().unwrap_or(path)) {
-            Folder::Ignored => true,
-            Folder::Git => false,
-            Folder::Open(rules) => {
+            FolderRules::Ignored => true,
+            FolderRules::Git => false,
+            FolderRules::Open(rules) => {
                 let from = |start: usize| Path::new(std::ffi::OsStr::from_bytes(&path.as_os_str().as_bytes()[start..]));
                 let verdict = rules
                     .iter()
-                    .map(|&(start, rules)| rules.matched(from(start), is_folder))
+                    .map(|&(start, rules)| rules.matched(from(start), kind == FileType::Directory))
                     .find(|found| !found.is_none());
                 verdict.is_some_and(|verdict| verdict.is_ignore()) && !path.ends_with(".git")
             }
         }
     }
 
-    fn folder(&mut self, path: &Path) -> Folder<'a> {
-        if let Some(known) = self.folders.get(path.as_os_str()) {
-            return known.clone();
+    fn folder(&mut self, path: &Path) -> FolderRules<'a> {
+        if let Some(cached) = self.folders.get(path.as_os_str()) {
+            return cached.clone();
         }
         let above = path
             .parent()
-            .map_or_else(|| Folder::Open([(0, &self.ignores.lowest)].into()), |parent| self.folder(parent));
+            .map_or_else(|| FolderRules::Open([(0, &self.ignores.fallback)].into()), |parent| self.folder(parent));
         let folder = match above {
-            Folder::Open(_) if path.ends_with(".git") => Folder::Git,
-            Folder::Open(_) if path.parent().is_some() && self.matches(path, true) => Folder::Ignored,
-            Folder::Open(rules) => {
+            FolderRules::Open(_) if path.ends_with(".git") => FolderRules::Git,
+            FolderRules::Open(_) if path.parent().is_some() && self.matches(path, FileType::Directory) => {
+                FolderRules::Ignored
+            }
+            FolderRules::Open(rules) => {
                 let own = self.ignores.by_folder.get(path).map(|own| (path.join("").as_os_str().len(), own));
-                Folder::Open(own.into_iter().chain(rules.iter().copied()).collect())
+                FolderRules::Open(own.into_iter().chain(rules.iter().copied()).collect())
             }
             other => other,
         };
         self.folders.insert(path.into(), folder.clone());
         folder
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    thread_local! {
+        /// How many ignore files this thread has compiled.
+        pub static COMPILED: Cell<usize> = const { Cell::new(0) };
+    }
+
+    #[test]
+    fn removing_an_ignore_file_compiles_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let mut ignores = Ignores::open(state.path().join("ignores.json"), GitFacts::default()).unwrap();
+        let files: Vec<PathBuf> = (0..50).map(|n| format!("{n}/.gitignore").into()).collect();
+        for file in &files {
+            ignores.trust(file, Some("out".into()));
+        }
+        COMPILED.set(0);
+        for file in &files[1..] {
+            assert!(ignores.trust(file, None));
+        }
+        assert_eq!(COMPILED.get(), 0);
+        assert!(ignores.matcher().is_ignored(Path::new("0/out"), FileType::RegularFile));
+        assert!(!ignores.matcher().is_ignored(Path::new("1/out"), FileType::RegularFile));
+    }
+
+    #[test]
+    fn removing_the_exclude_file_keeps_the_global_rules() {
+        let state = tempfile::tempdir().unwrap();
+        let git = GitFacts { global_ignores: "global".into(), ..GitFacts::default() };
+        let mut ignores = Ignores::open(state.path().join("ignores.json"), git).unwrap();
+        let ignored = |ignores: &Ignores| {
+            ["global", "local"].map(|name| ignores.matcher().is_ignored(name.as_ref(), FileType::RegularFile))
+        };
+        ignores.trust(EXCLUDE.as_ref(), Some("local".into()));
+        assert_eq!(ignored(&ignores), [true, true]);
+        ignores.trust(EXCLUDE.as_ref(), None);
+        assert_eq!(ignored(&ignores), [true, false]);
     }
 }

@@ -3,13 +3,12 @@
 //! On disk: `RLMI`, a `u32` version, the journal's position as two `u64`, the rows, then a SHA-256 of all that. A row is
 //! a shape byte, a `u32` mode, a `u64` size, a hash, a `u64` stamp, a `u16` length and the path. All is little-endian.
 
-use super::journal::Change;
-use super::store::{Hash, footprint};
+use super::journal::{Change, Position};
+use super::node::{Node, Shape};
+use super::store::footprint;
 use crate::protocol::error::Context;
-use crate::protocol::text::hex;
 use crate::protocol::{Code, Result, stored};
 use crate::sys::dir;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -20,59 +19,20 @@ use std::path::Path;
 const MAGIC: &[u8; 4] = b"RLMI";
 const ROW_BYTES: u64 = 55;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Shape {
-    File,
-    Link,
-    Folder,
-    /// A file whose content is not kept. Its hash stands for its size and time, so that a change still shows.
-    Unstored,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Node {
-    pub shape: Shape,
-    pub mode: u32,
-    pub size: u64,
-    #[serde(serialize_with = "to_hex", deserialize_with = "from_hex")]
-    pub hash: Hash,
-}
-
-fn to_hex<S: Serializer>(hash: &Hash, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-    serializer.serialize_str(&hex(hash))
-}
-
-fn from_hex<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Hash, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let bytes = text.as_bytes().chunks(2).map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-    bytes
-        .collect::<Option<Vec<u8>>>()
-        .and_then(|bytes| bytes.try_into().ok())
-        .ok_or_else(|| serde::de::Error::custom("not a hash"))
-}
-
-impl Node {
-    /// The object that holds its content, and that object's footprint.
-    pub fn object(&self) -> Option<(Hash, u64)> {
-        matches!(self.shape, Shape::File | Shape::Link).then(|| (self.hash, footprint(self.size)))
-    }
-}
-
 #[derive(Clone, Copy)]
-pub struct Known {
+pub struct IndexEntry {
     pub node: Node,
-    /// Stands for the file's metadata when it was read. Zero means that it must be read again.
+    /// A hash of the file's metadata when it was read. Zero means that it must be read again.
     pub stamp: u64,
 }
 
 #[derive(Default)]
 pub struct Index {
-    rows: BTreeMap<OsString, Known>,
-    /// The sequence number and id of the last entry that the saved form includes.
-    pub position: (u64, u64),
+    rows: BTreeMap<OsString, IndexEntry>,
+    /// The last journal entry that the saved index includes.
+    saved_at: Position,
     /// Whether the first checkpoint has been taken.
-    pub exists: bool,
+    is_complete: bool,
     path_bytes: u64,
     is_changed: bool,
 }
@@ -94,29 +54,31 @@ impl Index {
         fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
             bytes.split_off(..N)?.try_into().ok()
         }
-        let position = (u64::from_le_bytes(take(&mut bytes)?), u64::from_le_bytes(take(&mut bytes)?));
-        let mut rows: Vec<(OsString, Known)> = Vec::new();
+        let saved_at =
+            Position { sequence: u64::from_le_bytes(take(&mut bytes)?), id: u64::from_le_bytes(take(&mut bytes)?) };
+        let mut rows: Vec<(OsString, IndexEntry)> = Vec::new();
         while let Some([shape]) = take(&mut bytes) {
             let shape = *[Shape::File, Shape::Link, Shape::Folder, Shape::Unstored].get(usize::from(shape))?;
             let (mode, size) = (u32::from_le_bytes(take(&mut bytes)?), u64::from_le_bytes(take(&mut bytes)?));
-            let known = Known {
+            let entry = IndexEntry {
                 node: Node { shape, mode, size, hash: take(&mut bytes)? },
                 stamp: u64::from_le_bytes(take(&mut bytes)?),
             };
             let length = u16::from_le_bytes(take(&mut bytes)?);
-            rows.push((OsStr::from_bytes(bytes.split_off(..usize::from(length))?).into(), known));
+            rows.push((OsStr::from_bytes(bytes.split_off(..usize::from(length))?).into(), entry));
         }
         let path_bytes = rows.iter().map(|(path, _)| path.len() as u64).sum();
-        Some(Self { rows: rows.into_iter().collect(), position, exists: true, path_bytes, is_changed: false })
+        Some(Self { rows: rows.into_iter().collect(), saved_at, is_complete: true, path_bytes, is_changed: false })
     }
 
-    pub fn save(&mut self, file: &Path, position: (u64, u64)) -> Result<()> {
-        if !self.exists || !self.is_changed {
+    pub fn save(&mut self, file: &Path, position: Position) -> Result<()> {
+        if !self.is_complete || !self.is_changed {
             return Ok(());
         }
         let mut bytes =
-            [&MAGIC[..], &stored::FORMAT.to_le_bytes(), &position.0.to_le_bytes(), &position.1.to_le_bytes()].concat();
-        for (path, Known { node, stamp }) in &self.rows {
+            [&MAGIC[..], &stored::FORMAT.to_le_bytes(), &position.sequence.to_le_bytes(), &position.id.to_le_bytes()]
+                .concat();
+        for (path, IndexEntry { node, stamp }) in &self.rows {
             bytes.push(node.shape as u8);
             let length = (path.len() as u16).to_le_bytes();
             for field in [
@@ -132,7 +94,7 @@ impl Index {
         }
         bytes.extend(Sha256::digest(&bytes));
         dir::write_private(file, &bytes).doing("save the history index")?;
-        (self.position, self.is_changed) = (position, false);
+        (self.saved_at, self.is_changed) = (position, false);
         Ok(())
     }
 
@@ -140,32 +102,44 @@ impl Index {
         footprint(self.rows.len() as u64 * ROW_BYTES + self.path_bytes)
     }
 
-    pub fn get(&self, path: &Path) -> Option<Known> {
+    pub fn saved_at(&self) -> Position {
+        self.saved_at
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub fn node(&self, path: &Path) -> Option<Node> {
+        self.get(path).map(|entry| entry.node)
+    }
+
+    pub fn get(&self, path: &Path) -> Option<IndexEntry> {
         self.rows.get(path.as_os_str()).copied()
     }
 
-    pub fn set(&mut self, path: &Path, known: Option<Known>) {
+    pub fn set(&mut self, path: &Path, entry: Option<IndexEntry>) {
         let length = path.as_os_str().len() as u64;
-        let old = match known {
-            Some(known) => self.rows.insert(path.into(), known),
+        let old = match entry {
+            Some(entry) => self.rows.insert(path.into(), entry),
             None => self.rows.remove(path.as_os_str()),
         };
-        self.path_bytes = self.path_bytes + known.map_or(0, |_| length) - old.map_or(0, |_| length);
+        self.path_bytes = self.path_bytes + entry.map_or(0, |_| length) - old.map_or(0, |_| length);
         self.is_changed = true;
     }
 
     pub fn complete(&mut self) {
-        (self.exists, self.is_changed) = (true, true);
+        (self.is_complete, self.is_changed) = (true, true);
     }
 
     pub fn apply(&mut self, changes: &[Change]) {
         for change in changes {
-            self.set(change.path.path(), change.after.map(|node| Known { node, stamp: change.stamp }));
+            self.set(change.path.path(), change.after.map(|node| IndexEntry { node, stamp: change.stamp }));
         }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Path, Node)> {
-        self.rows.iter().map(|(path, known)| (path.as_ref(), known.node))
+        self.rows.iter().map(|(path, entry)| (path.as_ref(), entry.node))
     }
 
     /// Everything below `folder`.
@@ -173,6 +147,6 @@ impl Index {
         let prefix = folder.join("").into_os_string();
         let rows = self.rows.range::<OsStr, _>((Bound::Included(&*prefix), Bound::Unbounded));
         rows.take_while(move |(path, _)| path.as_bytes().starts_with(prefix.as_bytes()))
-            .map(|(path, known)| (path.as_ref(), known.node))
+            .map(|(path, entry)| (path.as_ref(), entry.node))
     }
 }

@@ -1,6 +1,6 @@
 //! The entries. Each is a file of two JSON lines: a header, and its changes.
 
-use super::index::{Node, Shape};
+use super::node::{Node, Shape};
 use super::store::{Hash, footprint};
 use crate::protocol::error::Context;
 use crate::protocol::results::Verb;
@@ -30,6 +30,7 @@ pub struct Change {
     pub path: OsText,
     pub before: Option<Node>,
     pub after: Option<Node>,
+    /// The index's stamp for `after`.
     #[serde(skip)]
     pub stamp: u64,
 }
@@ -64,6 +65,7 @@ impl Change {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Header {
+    /// Counts every entry, and names its file.
     pub sequence: u64,
     /// The number that the user sees. An entry that is not `listed` repeats the one before it.
     pub id: u64,
@@ -82,10 +84,17 @@ pub struct Header {
     pub bytes: u64,
 }
 
+/// The last sequence number and id that were used.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub sequence: u64,
+    pub id: u64,
+}
+
 pub struct Journal {
     folder: PathBuf,
     headers: Vec<Header>,
-    position: (u64, u64),
+    position: Position,
     bytes: u64,
 }
 
@@ -97,13 +106,13 @@ impl Journal {
             .filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".jsonl")?.parse().ok())
             .collect();
         sequences.sort_unstable();
-        let mut journal = Self { folder, headers: Vec::new(), position: (0, 0), bytes: 0 };
+        let mut journal = Self { folder, headers: Vec::new(), position: Position::default(), bytes: 0 };
         for sequence in sequences {
             let header = match read_header(&journal.file(sequence)) {
                 Err(error) if error.cause_code == Some(Code::VersionMismatch) => return Err(error),
-                // It stays in the list, so that an undo across it stops and does not skip it.
+                // A damaged entry stays in the list, so that an undo across it stops and does not skip it.
                 Err(_) => Header {
-                    id: journal.position.1 + 1,
+                    id: journal.position.id + 1,
                     listed: true,
                     label: "(damaged)".into(),
                     modified: 1,
@@ -117,7 +126,7 @@ impl Journal {
     }
 
     fn push(&mut self, header: Header) {
-        self.position = (header.sequence, header.id);
+        self.position = Position { sequence: header.sequence, id: header.id };
         self.bytes += header.bytes;
         self.headers.push(header);
     }
@@ -126,12 +135,12 @@ impl Journal {
         self.folder.join(format!("{sequence:010}.jsonl"))
     }
 
-    /// The last sequence number and id that were used.
-    pub fn position(&self) -> (u64, u64) {
+    pub fn position(&self) -> Position {
         self.position
     }
 
-    pub fn resume_from(&mut self, position: (u64, u64)) {
+    /// Keeps the numbers up to `position` from being used again, even if their entries have been dropped.
+    pub fn resume_from(&mut self, position: Position) {
         self.position = self.position.max(position);
     }
 
@@ -155,8 +164,8 @@ impl Journal {
         let own = || changes.iter().filter(|change| !change.is_git());
         let files = |verb| own().filter(|change| !change.is_folder() && change.verb() == verb).count();
         let mut header = Header {
-            sequence: self.position.0 + 1,
-            id: self.position.1 + u64::from(listed),
+            sequence: self.position.sequence + 1,
+            id: self.position.id + u64::from(listed),
             listed,
             time: timestamp(std::time::SystemTime::now()),
             kind,
@@ -176,7 +185,7 @@ impl Journal {
         Ok(header)
     }
 
-    /// Drops the rest, and returns the id of the newest listed entry among them.
+    /// Drops all but the newest `count` entries. Returns the id of the newest listed entry that was dropped.
     pub fn keep_newest(&mut self, count: usize) -> Result<Option<u64>> {
         let dropped: Vec<Header> = self.headers.drain(..self.headers.len() - count).collect();
         for header in &dropped {

@@ -3,30 +3,47 @@
 //! The index holds the last known state of every path. Each sync compares the paths that may have changed with it,
 //! stores new contents by hash, and appends an entry that says what each path was and became.
 
+mod archive;
 mod capture;
+mod cause;
 pub mod diff;
 mod ignores;
 mod index;
 pub mod journal;
+mod metadata;
+mod node;
 mod patch;
 mod restore;
 mod select;
 mod store;
 pub mod undo;
 
-use crate::protocol::error::Context;
-use crate::protocol::{Code, Result};
-use crate::sys::dir;
-pub use capture::{Cause, Claims, Source};
+pub use capture::Source;
+pub use cause::{Cause, Claims};
 pub use ignores::GitFacts;
-use ignores::Ignores;
-use index::Index;
-use journal::{Change, Header, Journal, Kind};
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use store::Store;
 
-const MAX_ENTRIES: usize = 10_000;
+use crate::protocol::control::{Selection, Undo};
+use crate::protocol::error::Context;
+use crate::protocol::text::shorten;
+use crate::protocol::{Code, Result};
+use crate::services::state_file;
+use crate::sys::dir;
+use crate::workspace::changes::{Scan, WatchedTree};
+use crate::workspace::guards::protected::Origin;
+use crate::workspace::guards::secrets::Secrets;
+use archive::Archive;
+use ignores::Ignores;
+use journal::{Header, Kind};
+use node::Shape;
+use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use undo::UndoJob;
+
+/// This file exists while an undo is under way.
+const UNDO_FILE: &str = "undoing.json";
+const IGNORE_FILE_BYTES: u64 = 256 << 10;
 
 /// The answer to `realm history`.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -39,122 +56,157 @@ pub struct Listing {
 }
 
 pub struct History {
-    folder: PathBuf,
-    index: Index,
-    journal: Journal,
-    store: Store,
+    archive: Archive,
     ignores: Ignores,
-    max_bytes: u64,
-    /// Things that the user should be told, such as a file that was left out.
-    notices: Vec<String>,
+    undo_file: PathBuf,
 }
 
 impl History {
     pub fn open(folder: &Path, max_bytes: u64, git: GitFacts) -> Result<Self> {
-        dir::make_private(folder).doing("make the history folder")?;
-        let mut journal = Journal::open(folder.join("entries"))?;
-        let mut notices = Vec::new();
-        let mut index = Index::load(&folder.join("index")).or_else(|error| {
-            notices.push(format!("{}; history starts again from the present files", error.summary()));
-            if error.code == Code::HistoryDamaged { Ok(Index::default()) } else { Err(error) }
-        })?;
-        // The index is saved only now and then. The entries since say the rest.
-        for header in journal
-            .headers()
-            .iter()
-            .filter(|header| index.exists && header.sequence > index.position.0)
-            .collect::<Vec<_>>()
-        {
-            index.apply(&journal.changes(header).unwrap_or_default());
-        }
-        journal.resume_from(index.position);
-        let (store, ignores) = (Store::open(folder)?, Ignores::open(folder.join("ignores.json"), git)?);
-        Ok(Self { folder: folder.into(), index, journal, store, ignores, max_bytes, notices })
+        Ok(Self {
+            archive: Archive::open(folder, max_bytes)?,
+            ignores: Ignores::open(folder.join("ignores.json"), git)?,
+            undo_file: folder.join(UNDO_FILE),
+        })
     }
 
     /// Whether `folder` holds a first checkpoint, and no undo that was cut short.
     pub fn is_at_rest(folder: &Path) -> bool {
-        folder.join("index").exists() && !folder.join(undo::JOB_FILE).exists()
+        Archive::has_index(folder) && !folder.join(UNDO_FILE).exists()
     }
 
+    /// Saves the index, which would be slow to work out again from the entries.
+    pub fn save(&mut self) -> Result<()> {
+        self.archive.save_index()
+    }
+
+    /// Saves everything that speeds up the next start.
+    pub fn close(&mut self) -> Result<()> {
+        self.archive.save_all()
+    }
+
+    /// What the user should be told, such as that a file was left out.
     pub fn take_notices(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.notices)
+        self.archive.take_notices()
     }
 
     pub fn entries(&self) -> &[Header] {
-        self.journal.headers()
+        self.archive.journal().headers()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.store.bytes() + self.journal.bytes() + self.index.bytes()
+        self.archive.bytes()
     }
 
     /// The paths whose content is not stored.
     pub fn left_out(&self) -> Vec<String> {
-        let unstored = self.index.nodes().filter(|(_, node)| node.shape == index::Shape::Unstored);
+        let unstored = self.archive.index().nodes().filter(|(_, node)| node.shape == Shape::Unstored);
         unstored.map(|(path, _)| path.to_string_lossy().into()).collect()
     }
 
+    /// Marks the point that `start` names.
     pub fn mark_start(&mut self) -> Result<()> {
         if self.entries().last().is_none_or(|last| last.kind != Kind::Start) {
-            self.append(Kind::Start, "session start", &[])?;
+            self.archive.append(Kind::Start, "session start", &[])?;
         }
         Ok(())
     }
 
     pub fn checkpoint(&mut self, name: Option<String>) -> Result<Header> {
-        let name = name.unwrap_or_else(|| format!("checkpoint-{}", self.journal.position().1 + 1));
-        let is_taken = self.entries().iter().any(|entry| entry.kind == Kind::Checkpoint && entry.label == name);
-        if is_taken || name == "start" || name.len() > 200 || name.bytes().all(|c| c.is_ascii_digit()) {
-            let fault = if is_taken {
-                "is taken"
-            } else {
-                "cannot be a name: it is `start`, a number, empty or over 200 bytes"
-            };
-            return Err(
-                Code::SchemaInvalid.with(format_args!("`{}` {fault}", crate::protocol::text::shorten(&name, 80)))
-            );
+        let name = name.unwrap_or_else(|| format!("checkpoint-{}", self.archive.journal().position().id + 1));
+        let invalid = |fault| Err(Code::SchemaInvalid.with(format_args!("`{}` {fault}", shorten(&name, 80))));
+        if self.entries().iter().any(|entry| entry.kind == Kind::Checkpoint && entry.label == name) {
+            return invalid("is taken");
         }
-        self.append(Kind::Checkpoint, &name, &[])
-    }
-
-    fn append(&mut self, kind: Kind, label: &str, changes: &[Change]) -> Result<Header> {
-        let header = self.journal.append(kind, label, changes)?;
-        self.index.apply(changes);
-        if self.entries().len() > MAX_ENTRIES || self.bytes() > self.max_bytes {
-            self.make_room(0, &[])?;
+        if name == "start" || name.len() > 200 || name.bytes().all(|c| c.is_ascii_digit()) {
+            return invalid("cannot be a name: it is `start`, a number, empty or over 200 bytes");
         }
-        Ok(header)
+        self.archive.append(Kind::Checkpoint, &name, &[])
     }
 
-    /// Saves what would be slow to work out again at the next start.
-    pub fn save(&mut self) -> Result<()> {
-        self.index.save(&self.folder.join("index"), self.journal.position())
-    }
+    /// Adopts the user's edits to the ignore files in `scan`. Returns true if the whole tree must be scanned again,
+    /// because the user has changed which paths are ignored.
+    pub fn follow_ignores(&mut self, tree: &WatchedTree, scan: &Scan, origin: Origin, claims: &Claims) -> Result<bool> {
+        let is_first_scan = !self.archive.index().is_complete();
+        let is_from_host = origin == Origin::Host || is_first_scan;
+        // An agent host's own write tool runs on the host, but what it writes is the agent's.
+        let is_agents = |path: &Path| !is_first_scan && matches!(claims.get(path), Some(Cause::Call(_)));
+        let paths = scan.found.iter().map(|found| &found.path).chain(scan.scopes.keys());
+        // Outer files come first, since they decide whether the inner ones lie in an ignored folder.
+        let files: BTreeSet<(usize, &Path)> = paths
+            .filter(|path| Ignores::is_ignore_file(path))
+            .filter(|path| (is_from_host && !is_agents(path)) || self.is_in_new_repository(tree, path))
+            .map(|path| (path.iter().count(), path.as_path()))
+            .collect();
 
-    /// Drops the oldest entries until `needed` more bytes fit with a tenth to spare, and removes the contents that only
-    /// they used. `pending` are changes that no entry holds yet.
-    fn make_room(&mut self, needed: u64, pending: &[Change]) -> Result<()> {
-        self.save()?;
-        let mut used: HashMap<store::Hash, u64> = self.index.nodes().filter_map(|(_, node)| node.object()).collect();
-        used.extend(pending.iter().flat_map(Change::objects));
-        let mut total = used.values().sum::<u64>() + self.index.bytes() + needed;
-        let mut kept = 0;
-        for header in self.entries().iter().rev().take(MAX_ENTRIES * 9 / 10) {
-            let changes = self.journal.changes(header).unwrap_or_default();
-            let own: HashMap<_, _> =
-                changes.iter().flat_map(Change::objects).filter(|(hash, _)| !used.contains_key(hash)).collect();
-            total += header.bytes + own.values().sum::<u64>();
-            if total > if kept == 0 { self.max_bytes } else { self.max_bytes / 10 * 9 } {
-                break;
+        let mut has_changed = false;
+        for (_, path) in files {
+            let content = tree.root.read(path, IGNORE_FILE_BYTES).ok();
+            // The recorded version may be an agent's. It becomes the user's when the user saves it, even unchanged.
+            let was_saved = scan.scopes.contains_key(path) || !self.is_as_recorded(path, content.as_deref());
+            if was_saved && !self.ignores.is_in_ignored_folder(path) {
+                has_changed |= self.ignores.trust(path, content.map(|bytes| String::from_utf8_lossy(&bytes).into()));
             }
-            used.extend(own);
-            kept += 1;
         }
-        if let Some(id) = self.journal.keep_newest(kept)? {
-            self.notices
-                .push(format!("history is full, so entries up to {id} were dropped; history.maxBytes sets its size"));
+        if has_changed {
+            self.ignores.save()?;
         }
-        self.store.keep_only(&used)
+        Ok(has_changed && is_from_host)
+    }
+
+    /// The ignore files of a fresh clone can hide nothing that history holds, and its build output should be left out.
+    fn is_in_new_repository(&self, tree: &WatchedTree, path: &Path) -> bool {
+        path.ancestors().skip(1).any(|folder| {
+            self.archive.index().below(folder).next().is_none() && tree.root.stat(&folder.join(".git/HEAD")).is_ok()
+        })
+    }
+
+    fn is_as_recorded(&self, path: &Path, content: Option<&[u8]>) -> bool {
+        let recorded = self.archive.index().node(path);
+        content.zip(recorded).is_some_and(|(content, node)| Sha256::digest(content)[..] == node.hash)
+    }
+
+    /// Records what `scan` shows to have changed, as the work of `cause`. A path in `claims` goes to its own cause.
+    pub fn record(&mut self, source: &Source<'_>, scan: &Scan, cause: &Cause, claims: &Claims) -> Result<()> {
+        let changes = capture::changes(&mut self.archive, &self.ignores, source, scan)?;
+        if !self.archive.index().is_complete() {
+            return self.archive.complete_index();
+        }
+        for (cause, changes) in cause::group(changes, cause, claims) {
+            self.archive.append(cause.kind(), cause.label(), &changes)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a diff that `git apply` accepts.
+    pub fn diff(
+        &self,
+        selection: &Selection,
+        workspace: &Path,
+        secrets: &Secrets,
+        out: &mut impl Write,
+    ) -> Result<diff::Summary> {
+        diff::write(&self.archive, selection, workspace, secrets, out)
+    }
+
+    /// Works out an undo and checks that all of it can be done. It changes nothing.
+    pub fn plan_undo(&self, undo: &Undo, tree: &WatchedTree) -> Result<(UndoJob, undo::Report)> {
+        undo::plan(&self.archive, undo, tree)
+    }
+
+    /// An undo that a crash cut short.
+    pub fn unfinished_undo(&self) -> Result<Option<UndoJob>> {
+        state_file::load_or_rebuild(&self.undo_file)
+    }
+
+    /// Does whatever of `job` is not yet done, and returns notes on what it had to leave.
+    pub fn carry_out(&self, job: &UndoJob, tree: &WatchedTree) -> Result<Vec<String>> {
+        state_file::save(&self.undo_file, job)?;
+        restore::apply(job.changes(), &tree.root, self.archive.store())
+    }
+
+    /// Call it once the job's changes have been recorded.
+    pub fn finish_undo(&self) -> Result<()> {
+        dir::remove_tree(&self.undo_file).doing("finish the undo")
     }
 }

@@ -1,6 +1,6 @@
 //! One file's change in git's patch format.
 
-use super::index::{Node, Shape};
+use super::node::{Node, Shape};
 use crate::protocol::text::hex;
 use flate2::write::ZlibEncoder;
 use sha1::{Digest, Sha1};
@@ -11,15 +11,16 @@ use std::path::Path;
 use std::time::Duration;
 
 /// After this long a diff settles for a longer patch, which is still correct.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 const BASE85: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
-pub struct Side {
+/// A file on one side of a diff.
+pub struct FileVersion {
     pub node: Node,
     pub content: Vec<u8>,
 }
 
-impl Side {
+impl FileVersion {
     fn mode(&self) -> &'static str {
         match self.node {
             Node { shape: Shape::Link, .. } => "120000",
@@ -50,8 +51,8 @@ fn quoted(prefix: &str, path: &Path) -> String {
 pub fn write(
     out: &mut impl Write,
     path: &Path,
-    old: Option<&Side>,
-    new: Option<&Side>,
+    old: Option<&FileVersion>,
+    new: Option<&FileVersion>,
 ) -> io::Result<Option<(usize, usize)>> {
     let [before, after] = [old, new].map(|side| side.map_or(&[][..], |side| &side.content));
     let (a, b) = (quoted("a/", path), quoted("b/", path));
@@ -74,16 +75,16 @@ pub fn write(
         return Ok(Some((0, 0)));
     }
     let (Some(before), Some(after)) = (as_text(before), as_text(after)) else {
-        writeln!(out, "index {}..{}\nGIT binary patch", Side::blob_name(old), Side::blob_name(new))?;
+        writeln!(out, "index {}..{}\nGIT binary patch", FileVersion::blob_name(old), FileVersion::blob_name(new))?;
         return [after, before].into_iter().try_for_each(|content| write_literal(out, content)).map(|()| None);
     };
-    let name = |side: Option<&Side>, name: String| {
+    let name = |side: Option<&FileVersion>, name: String| {
         side.map_or("/dev/null".into(), |_| if name.contains(' ') { name + "\t" } else { name })
     };
     writeln!(out, "--- {}\n+++ {}", name(old, a), name(new, b))?;
     // Git ends a line only at a line feed, so the text is split here and not by the library.
     let [before, after] = [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let diff = TextDiff::configure().algorithm(Algorithm::Myers).timeout(PATIENCE).diff_slices(&before, &after);
+    let diff = TextDiff::configure().algorithm(Algorithm::Myers).timeout(DIFF_TIMEOUT).diff_slices(&before, &after);
     let (mut added, mut removed) = (0, 0);
     for hunk in diff.unified_diff().iter_hunks() {
         writeln!(out, "{}", hunk.header())?;

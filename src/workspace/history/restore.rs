@@ -1,9 +1,8 @@
 //! Putting paths back. Each file goes from old to new in one rename, no symlink is followed, and doing it twice is
 //! the same as doing it once.
 
-use super::capture::describe;
-use super::index::{Node, Shape};
 use super::journal::Change;
+use super::node::{Node, Shape, describe};
 use super::store::Store;
 use crate::protocol::Result;
 use crate::protocol::error::Context;
@@ -22,7 +21,7 @@ pub fn apply(changes: &[Change], root: &Dir, store: &Store) -> Result<Vec<String
     let shape = |node: Option<Node>| node.map(|node| node.shape);
     let failed = |path: &Path| format!("restore {}", path.display());
 
-    // A read-only folder is opened for the work, and gets its mode at the end.
+    // A folder that its owner cannot write is made writable for the work, and gets its mode back at the end.
     let mut modes: BTreeMap<&Path, u32> = BTreeMap::new();
     for change in changes {
         for folder in change.path.path().ancestors().collect::<Vec<_>>().into_iter().rev() {
@@ -35,6 +34,7 @@ pub fn apply(changes: &[Change], root: &Dir, store: &Store) -> Result<Vec<String
         }
     }
 
+    // A path that is neither in its old state nor in its new one was changed by someone else, and is left alone.
     let mut due = Vec::new();
     for change in changes {
         let path = change.path.path();
@@ -48,6 +48,7 @@ pub fn apply(changes: &[Change], root: &Dir, store: &Store) -> Result<Vec<String
             notes.push(format!("not restored: {} changed meanwhile", path.display()));
         }
     }
+    // Removals go first, and from the inside out, so that a folder is empty when its turn comes.
     for &(change, now) in due.iter().rev() {
         let (path, is_folder) = (change.path.path(), shape(now) == Some(Shape::Folder));
         if now.is_some() && (change.after.is_none() || is_folder != (shape(change.after) == Some(Shape::Folder))) {

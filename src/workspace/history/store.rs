@@ -46,8 +46,8 @@ pub struct Store {
     objects: Dir,
     usage_file: PathBuf,
     bytes: u64,
-    /// Whether the usage file says what `bytes` does. It is absent whenever it might not.
-    is_counted: bool,
+    /// True if `usage.json` holds `bytes`. That file is removed before the store changes, so a crash leaves no stale count.
+    is_usage_saved: bool,
 }
 
 impl Store {
@@ -66,7 +66,7 @@ impl Store {
         };
         Ok(Self {
             bytes: usage.as_ref().map_or_else(count, |usage| usage.bytes),
-            is_counted: usage.is_some(),
+            is_usage_saved: usage.is_some(),
             objects,
             usage_file,
         })
@@ -77,23 +77,23 @@ impl Store {
     }
 
     pub fn save_usage(&mut self) -> Result<()> {
-        if !std::mem::replace(&mut self.is_counted, true) {
+        if !std::mem::replace(&mut self.is_usage_saved, true) {
             state_file::save(&self.usage_file, Usage { bytes: self.bytes })?;
         }
         Ok(())
     }
 
-    fn spoil_usage(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_counted) { dir::remove_tree(&self.usage_file) } else { Ok(()) }
+    fn invalidate_usage(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_usage_saved) { dir::remove_tree(&self.usage_file) } else { Ok(()) }
     }
 
-    /// The size is compared too, since a power cut can leave a file short.
+    /// Whether the store holds this content. The size is compared too, since a power cut can leave a file short.
     pub fn has(&self, hash: &Hash, size: u64) -> bool {
         rustix::fs::statat(&self.objects, hex(hash), AtFlags::empty()).is_ok_and(|stat| stat.st_size as u64 == size)
     }
 
     fn create(&mut self, name: &str) -> io::Result<File> {
-        self.spoil_usage()?;
+        self.invalidate_usage()?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
         Ok(rustix::fs::openat(&self.objects, name, flags, Mode::from_raw_mode(0o600))?.into())
     }
@@ -140,7 +140,9 @@ impl Store {
     /// Removes everything but `used`, which gives each object's footprint.
     pub fn keep_only(&mut self, used: &HashMap<Hash, u64>) -> Result<()> {
         let names: HashSet<String> = used.keys().map(|hash| hex(hash)).collect();
-        for (name, ..) in self.spoil_usage().and_then(|()| self.objects.entries()).doing("list the history store")? {
+        for (name, ..) in
+            self.invalidate_usage().and_then(|()| self.objects.entries()).doing("list the history store")?
+        {
             if !name.to_str().is_some_and(|name| names.contains(name)) {
                 rustix::fs::unlinkat(&self.objects, name, AtFlags::empty()).doing("trim the history store")?;
             }
