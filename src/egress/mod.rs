@@ -1,216 +1,246 @@
-//! Every connection into and out of a sandbox. Each is decided, dialled and relayed here, outside the sandbox.
+//! Every connection into and out of a sandbox. Each is checked, dialled and relayed here, outside the sandbox.
 //!
 //! `Egress` has a poller of its own, whose descriptor its owner waits on.
 
-mod link;
+mod connection;
+mod ids;
 mod lookup;
 mod ports;
 pub mod proxy;
 mod pump;
+mod resources;
 pub mod upstream;
 
+pub use resources::Decision;
+
 use crate::policy::hosts::{Host, HostRules};
-use crate::protocol::denial::Denial;
+use crate::protocol::Result;
 use crate::protocol::limits::CONNECTIONS_PER_SESSION;
 use crate::protocol::runner::{FromNetwork, ToNetwork};
+use crate::protocol::status::PublishedPort;
 use crate::sys::best_effort;
 use crate::sys::channel::Channel;
-use link::{Client, Link};
+use connection::{Connection, Initiator, Resume};
+use ids::{AskId, ConnectionId, Ids, PortId};
 use lookup::Lookups;
 use mio::net::TcpStream;
 use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll, Token};
+use ports::Ports;
+use pump::Pipes;
+use resources::{READ_AND_WRITE, Resources};
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 use upstream::Upstream;
 
-const CHANNEL: Token = Token(0);
+const RUNNER: Token = Token(0);
 const LOOKUPS: Token = Token(1);
-const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
-const FRAMES_PER_TURN: usize = 256;
-
-/// A decision, for the audit log and the command's `denials`.
-pub struct Decision {
-    pub command: Option<u64>,
-    pub destination: String,
-    pub refusal: Option<Denial>,
-}
-
-/// What every link needs.
-struct Shared {
-    poll: Poll,
-    channel: Channel,
-    rules: HostRules,
-    upstream: Upstream,
-    lookups: Lookups,
-    pipes: pump::Pipes,
-    decisions: Vec<Decision>,
-}
-
-impl Shared {
-    fn tell(&mut self, frame: &ToNetwork) {
-        best_effort(self.channel.send(frame, vec![]), "the loss of the runner is noticed on its main channel");
-    }
-
-    fn watch(&self, stream: &mut TcpStream, id: u64) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        self.poll.registry().register(stream, Token(id as usize), BOTH)
-    }
-}
+const EVENTS_PER_POLL: usize = 128;
+const FRAMES_PER_POLL: usize = 256;
+const ACCEPTS_PER_POLL: usize = 64;
 
 pub struct Egress {
-    shared: Shared,
+    resources: Resources,
     events: Events,
-    links: HashMap<u64, Link>,
-    /// The link for each request of the runner's that awaits its stream.
-    awaited: HashMap<u64, u64>,
-    ports: HashMap<u64, ports::Published>,
-    /// Work that was cut short to be fair to other workspaces.
+    ids: Ids,
+    connections: HashMap<ConnectionId, Connection>,
+    /// The connection for each paused `connect` whose socket the runner has yet to send.
+    awaiting_socket: HashMap<AskId, ConnectionId>,
+    ports: Ports,
+    /// The sources that had more work than one `poll` may do. No new event will announce it.
     unfinished: Vec<Token>,
-    /// A time in the past, at which such work is due. The present would always be later than the caller's clock.
-    began: Instant,
-    /// No link's deadline is earlier.
-    earliest: Option<Instant>,
-    last_id: u64,
+    /// The deadline of unfinished work. It must be in the past: `Instant::now()` would be later than the caller's clock.
+    created: Instant,
+    /// No connection's deadline is earlier than this.
+    earliest_deadline: Option<Instant>,
 }
 
 impl Egress {
-    pub fn new(channel: Channel, rules: HostRules, upstream: Upstream) -> io::Result<Self> {
-        let poll = Poll::new()?;
-        poll.registry().register(&mut SourceFd(&channel.as_fd().as_raw_fd()), CHANNEL, BOTH)?;
-        let lookups = Lookups::new(mio::Waker::new(poll.registry(), LOOKUPS)?);
-        let shared =
-            Shared { poll, channel, rules, upstream, lookups, pipes: Default::default(), decisions: Vec::new() };
-        let (links, awaited, ports, unfinished) = Default::default();
-        // Link ids stay clear of the runner's own request ids, since `Stream` frames carry either.
+    pub fn new(runner: Channel, rules: HostRules, upstream: Upstream) -> io::Result<Self> {
+        let poller = Poll::new()?;
+        poller.registry().register(&mut SourceFd(&runner.as_fd().as_raw_fd()), RUNNER, READ_AND_WRITE)?;
+        let lookups = Lookups::new(mio::Waker::new(poller.registry(), LOOKUPS)?);
+        let (pipes, decisions) = (Pipes::default(), Vec::new());
         Ok(Self {
-            shared,
-            events: Events::with_capacity(128),
-            links,
-            awaited,
-            ports,
-            unfinished,
-            began: Instant::now(),
-            earliest: None,
-            last_id: 1 << 48,
+            resources: Resources { poller, runner, rules, upstream, lookups, pipes, decisions },
+            events: Events::with_capacity(EVENTS_PER_POLL),
+            ids: Ids::default(),
+            connections: HashMap::new(),
+            awaiting_socket: HashMap::new(),
+            ports: Ports::default(),
+            unfinished: Vec::new(),
+            created: Instant::now(),
+            earliest_deadline: None,
         })
     }
 
     /// When `poll` must next be called even if the descriptor stays quiet.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.unfinished.is_empty() { self.earliest } else { Some(self.began) }
+        if self.unfinished.is_empty() { self.earliest_deadline } else { Some(self.created) }
     }
 
     /// Replaces the rules, and closes the connections that they no longer allow.
     pub fn set_rules(&mut self, rules: HostRules) {
-        let doomed: Vec<u64> =
-            self.links.iter().filter(|(_, link)| !link.is_allowed_by(&rules)).map(|(&id, _)| id).collect();
-        self.shared.rules = rules;
-        doomed
-            .into_iter()
-            .for_each(|id| self.drive(id, |link, shared| link.fail(shared, libc::EACCES, "no longer allowed")));
+        let refused = self.connections_where(|connection| !connection.is_allowed_by(&rules));
+        self.resources.rules = rules;
+        for id in refused {
+            self.update(id, |connection, resources| connection.fail(resources, libc::EACCES, "no longer allowed"));
+        }
     }
 
-    /// Does a bounded amount of whatever is ready, without blocking.
+    pub fn published(&self) -> Vec<PublishedPort> {
+        self.ports.list()
+    }
+
+    /// Publishes the sandbox's `port` on the host's loopback. A host port of 0 means any free one.
+    pub fn publish(&mut self, port: u16, host_port: u16) -> Result<PublishedPort> {
+        self.ports.publish(self.ids.next_port(), PublishedPort { port, host_port }, self.resources.poller.registry())
+    }
+
+    /// Stops listening, and closes the port's connections.
+    pub fn unpublish(&mut self, port: u16) {
+        self.ports.unpublish(port);
+        self.connections.retain(|_, connection| connection.published_port() != Some(port));
+    }
+
+    /// Does a bounded amount of whatever is ready, without blocking. Returns the decisions made since the last call.
     pub fn poll(&mut self) -> Vec<Decision> {
-        best_effort(self.shared.poll.poll(&mut self.events, Some(Duration::ZERO)), "an interrupted poll finds nothing");
+        for token in self.ready_tokens() {
+            match token {
+                RUNNER => self.read_runner(),
+                LOOKUPS => {
+                    for (id, addresses) in self.resources.lookups.finished() {
+                        self.update(id, |connection, resources| connection.resolved(resources, addresses));
+                    }
+                }
+                Token(id) if self.ports.contains(PortId(id as u64)) => self.accept(PortId(id as u64)),
+                Token(id) => self.advance(ConnectionId(id as u64)),
+            }
+        }
+        if self.connections.is_empty() {
+            // An idle sandbox holds no pipes and causes no wake-ups.
+            self.resources.pipes = Pipes::default();
+            self.earliest_deadline = None;
+        } else {
+            self.time_out_late_connections();
+        }
+        std::mem::take(&mut self.resources.decisions)
+    }
+
+    fn ready_tokens(&mut self) -> Vec<Token> {
+        let polled = self.resources.poller.poll(&mut self.events, Some(Duration::ZERO));
+        best_effort(polled, "an interrupted poll finds nothing");
         let mut ready = std::mem::take(&mut self.unfinished);
         ready.extend(self.events.iter().map(|event| event.token()));
+        // More events may be waiting. Any unfinished token brings the next poll forward, and this one costs least.
         if self.events.iter().count() == self.events.capacity() {
             self.unfinished.push(LOOKUPS);
         }
         ready.sort();
         ready.dedup();
-        for token in ready {
-            match token {
-                CHANNEL => self.hear_runner(),
-                LOOKUPS => {
-                    for (id, addresses) in self.shared.lookups.finished() {
-                        self.drive(id, |link, shared| link.resolved(shared, addresses));
-                    }
-                }
-                Token(id) if self.ports.contains_key(&(id as u64)) => self.accept(id as u64),
-                Token(id) => self.drive(id as u64, |_, _| {}),
-            }
-        }
-        let now = Instant::now();
-        if self.links.is_empty() {
-            (self.earliest, self.shared.pipes) = Default::default();
-        } else if self.earliest.is_some_and(|at| at <= now) {
-            let late: Vec<u64> = self
-                .links
-                .iter()
-                .filter(|(_, link)| link.deadline.is_some_and(|at| at <= now))
-                .map(|(&id, _)| id)
-                .collect();
-            late.into_iter()
-                .for_each(|id| self.drive(id, |link, shared| link.fail(shared, libc::ETIMEDOUT, "timed out")));
-            self.earliest = self.links.values().filter_map(|link| link.deadline).min();
-        }
-        std::mem::take(&mut self.shared.decisions)
+        ready
     }
 
-    fn hear_runner(&mut self) {
-        best_effort(self.shared.channel.flush(), "the loss of the runner is noticed on its main channel");
-        for _ in 0..FRAMES_PER_TURN {
-            let Ok(Some((frame, mut fds))) = self.shared.channel.receive() else { return };
-            let stream = fds.pop().and_then(tcp_stream);
-            match frame {
-                FromNetwork::Ask { id: ask, command, host, port, patient } => match Host::parse(&host) {
-                    Ok(host) if self.has_room() => {
-                        let id = self.add(Client::Direct { ask, patient, answered: false }, command);
-                        self.awaited.insert(ask, id);
-                        self.drive(id, |link, shared| link.request(shared, host, port));
-                    }
-                    parsed => {
-                        let errno = Some(if parsed.is_ok() { libc::EMFILE } else { libc::EHOSTUNREACH });
-                        self.shared.tell(&ToNetwork::Verdict { id: ask, errno });
-                    }
-                },
-                FromNetwork::Stream { id } => {
-                    let id = self.awaited.remove(&id).unwrap_or(id);
-                    self.drive(id, |link, shared| link.take_inner(shared, stream));
+    fn time_out_late_connections(&mut self) {
+        let now = Instant::now();
+        if self.earliest_deadline.is_none_or(|at| at > now) {
+            return;
+        }
+        for id in self.connections_where(|connection| connection.deadline().is_some_and(|at| at <= now)) {
+            self.update(id, |connection, resources| connection.fail(resources, libc::ETIMEDOUT, "timed out"));
+        }
+        self.earliest_deadline = self.connections.values().filter_map(Connection::deadline).min();
+    }
+
+    fn read_runner(&mut self) {
+        best_effort(self.resources.runner.flush(), "the loss of the runner is noticed on its main channel");
+        for _ in 0..FRAMES_PER_POLL {
+            let Ok(Some((frame, mut fds))) = self.resources.runner.receive() else { return };
+            self.handle_frame(frame, fds.pop().and_then(tcp_stream));
+        }
+        self.unfinished.push(RUNNER);
+    }
+
+    fn handle_frame(&mut self, frame: FromNetwork, socket: Option<TcpStream>) {
+        match frame {
+            FromNetwork::Ask { id: ask, command, host, port, patient } => match Host::parse(&host) {
+                Ok(host) if self.has_room() => {
+                    let resume = if patient { Resume::WhenConnected } else { Resume::WhenAllowed };
+                    let id = self.add(Initiator::Connect { ask: AskId(ask), resume, is_answered: false }, command);
+                    self.awaiting_socket.insert(AskId(ask), id);
+                    self.update(id, |connection, resources| connection.request(resources, host, port));
                 }
-                FromNetwork::Proxy { command } if self.has_room() => {
-                    let id = self.add(Client::Proxy(proxy::Protocol::Unknown), command);
-                    self.drive(id, |link, shared| link.take_inner(shared, stream));
+                parsed => {
+                    let errno = Some(if parsed.is_ok() { libc::EMFILE } else { libc::EHOSTUNREACH });
+                    self.resources.send_to_runner(&ToNetwork::Verdict { id: ask, errno });
                 }
-                FromNetwork::Proxy { .. } => {}
+            },
+            FromNetwork::Stream { id } => {
+                // It answers either the verdict on an `Ask` or a `Dial` for a published port.
+                let id = self.awaiting_socket.remove(&AskId(id)).unwrap_or(ConnectionId(id));
+                self.update(id, |connection, resources| connection.attach_inner(resources, socket));
+            }
+            FromNetwork::Proxy { command } if self.has_room() => {
+                let id = self.add(Initiator::Proxy(proxy::Protocol::Unknown), command);
+                self.update(id, |connection, resources| connection.attach_inner(resources, socket));
+            }
+            FromNetwork::Proxy { .. } => {}
+        }
+    }
+
+    fn accept(&mut self, listener: PortId) {
+        for _ in 0..ACCEPTS_PER_POLL {
+            let Some((socket, port)) = self.ports.accept(listener) else { return };
+            if self.has_room() {
+                let id = self.add(Initiator::Inbound { port }, None);
+                self.resources.send_to_runner(&ToNetwork::Dial { id: id.0, port });
+                self.update(id, |connection, resources| connection.attach_inbound(resources, socket));
             }
         }
-        self.unfinished.push(CHANNEL);
+        self.unfinished.push(listener.token());
     }
 
     fn has_room(&self) -> bool {
-        self.links.len() < CONNECTIONS_PER_SESSION
+        self.connections.len() < CONNECTIONS_PER_SESSION
     }
 
-    fn add(&mut self, client: Client, command: Option<u64>) -> u64 {
-        self.last_id += 1;
-        self.links.insert(self.last_id, Link::new(self.last_id, client, command));
-        self.last_id
+    fn add(&mut self, initiator: Initiator, command: Option<u64>) -> ConnectionId {
+        let id = self.ids.next_connection();
+        self.connections.insert(id, Connection::new(id, initiator, command));
+        id
     }
 
-    /// Applies `change` to a link, lets it do what it then can, and forgets it if it has ended.
-    fn drive(&mut self, id: u64, change: impl FnOnce(&mut Link, &mut Shared)) {
-        let Some(link) = self.links.get_mut(&id) else { return };
-        change(link, &mut self.shared);
-        if link.advance(&mut self.shared) {
-            self.unfinished.push(Token(id as usize));
+    fn connections_where(&self, matches: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
+        self.connections.iter().filter(|(_, connection)| matches(connection)).map(|(id, _)| *id).collect()
+    }
+
+    /// Applies `change` to a connection, if it still exists, and then advances it.
+    fn update(&mut self, id: ConnectionId, change: impl FnOnce(&mut Connection, &mut Resources)) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            change(connection, &mut self.resources);
+            self.advance(id);
         }
-        if !link.is_closed() {
-            self.earliest = [self.earliest, link.deadline].into_iter().flatten().min();
-        } else if let Some(Client::Direct { ask, .. }) = self.links.remove(&id).map(|link| link.client) {
-            self.awaited.remove(&ask);
+    }
+
+    /// Lets a connection do what it can now, and removes it if it has closed.
+    fn advance(&mut self, id: ConnectionId) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        if connection.advance(&mut self.resources) {
+            self.unfinished.push(id.token());
+        }
+        if !connection.is_closed() {
+            self.earliest_deadline = [self.earliest_deadline, connection.deadline()].into_iter().flatten().min();
+        } else if let Some(ask) = self.connections.remove(&id).and_then(|closed| closed.ask()) {
+            self.awaiting_socket.remove(&ask);
         }
     }
 }
 
 impl AsFd for Egress {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.shared.poll.registry().as_fd()
+        self.resources.poller.registry().as_fd()
     }
 }
 
@@ -229,7 +259,7 @@ mod tests {
     fn work_that_was_cut_short_is_due_with_no_further_event() {
         let (mut runner, ours) = Channel::pair().unwrap();
         let mut egress = Egress::new(Channel::new(ours), HostRules::default(), Upstream::default()).unwrap();
-        for id in 0..=FRAMES_PER_TURN as u64 {
+        for id in 0..=FRAMES_PER_POLL as u64 {
             runner.queue(&FromNetwork::Stream { id }, vec![]).unwrap();
         }
         runner.flush().unwrap();

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 const SOCKS: u8 = 5;
-/// These are between the client and this proxy. The host is taken from the URL that was judged.
+/// Headers that are not passed on. `Host` is rewritten from the URL, since that is what the rules were checked against.
 const HOP_HEADERS: [&str; 5] = ["host", "connection", "keep-alive", "proxy-connection", "proxy-authorization"];
 /// Methods whose reply never repeats the request's headers, which would hold an upstream proxy's credentials.
 const FORWARDABLE: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
@@ -16,11 +16,11 @@ pub enum Protocol {
     Unknown,
     Socks,
     Connect,
-    Http(Request),
+    Http(HttpRequest),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Request {
+pub struct HttpRequest {
     method: String,
     authority: String,
     path: String,
@@ -30,7 +30,7 @@ pub struct Request {
     pub forwardable_body: Option<u64>,
 }
 
-impl Request {
+impl HttpRequest {
     /// The head for the origin server, or for an upstream proxy with that authorization line.
     pub fn head(&self, upstream: Option<&str>) -> Vec<u8> {
         let Self { method, authority, path, minor_version, .. } = self;
@@ -170,7 +170,7 @@ fn http_request(bytes: &[u8]) -> Result<Step, String> {
     // A client would reuse this connection for other hosts, so it carries one request.
     headers.extend(if is_upgrade { &b"Connection: Upgrade\r\n"[..] } else { b"Connection: close\r\n" });
     let authority = crate::policy::hosts::join_port(&host, port.unwrap_or(80));
-    let request = Request {
+    let request = HttpRequest {
         method: method.into(),
         authority: authority.strip_suffix(":80").unwrap_or(&authority).into(),
         path: if path.starts_with('/') { path.into() } else { format!("/{path}") },

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 const PIPE_BYTES: usize = 1 << 20;
-const BYTES_PER_TURN: usize = 4 << 20;
+const BYTES_PER_POLL: usize = 4 << 20;
 const SPARE_PIPES: usize = 4;
 /// Pipes beyond this many in use keep the default size, which bounds the memory that stalled connections hold.
 const LARGE_PIPES: usize = 8;
@@ -18,7 +18,7 @@ struct Pipe {
     write: OwnedFd,
 }
 
-/// Pipes that are empty. A flow holds one only while it has bytes in it.
+/// A pool of empty pipes. A flow holds a pipe only while there are bytes in it.
 #[derive(Default)]
 pub struct Pipes {
     spare: Vec<Pipe>,
@@ -43,11 +43,12 @@ impl Pipes {
     }
 }
 
+/// What one call of `Flow::pump` did.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
+pub enum Transfer {
     Waiting,
     Moved,
-    /// It stopped to be fair, and has more to move.
+    /// It stopped so that other connections get their share, and has more to move.
     Unfinished,
 }
 
@@ -57,7 +58,8 @@ pub struct Flow {
     /// Bytes to send before any from the source.
     pub head: Vec<u8>,
     /// How many more bytes may be taken from the source.
-    pub allowance: Option<u64>,
+    pub byte_limit: Option<u64>,
+    /// The pipe, and the number of bytes in it, while the receiver is not ready for them.
     held: Option<(Pipe, usize)>,
     pub has_ended: bool,
 }
@@ -75,23 +77,23 @@ impl Flow {
         Ok(true)
     }
 
-    pub fn pump(&mut self, from: &TcpStream, to: &TcpStream, pipes: &mut Pipes) -> io::Result<Progress> {
+    pub fn pump(&mut self, from: &TcpStream, to: &TcpStream, pipes: &mut Pipes) -> io::Result<Transfer> {
         if self.has_ended || !self.send_head(to)? {
-            return Ok(Progress::Waiting);
+            return Ok(Transfer::Waiting);
         }
         let (pipe, mut held) = self.held.take().map_or_else(|| pipes.take().map(|pipe| (pipe, 0)), Ok)?;
         let mut moved = 0;
-        while moved < BYTES_PER_TURN {
+        while moved < BYTES_PER_POLL {
             let step = if held > 0 {
                 splice(&pipe.read, None, to, None, held, SpliceFlags::NONBLOCK)
                     .map(|sent| (held, moved) = (held - sent, moved + sent))
-            } else if self.allowance == Some(0) {
+            } else if self.byte_limit == Some(0) {
                 Err(Errno::AGAIN)
             } else {
-                let wanted = self.allowance.map_or(PIPE_BYTES, |left| left.min(PIPE_BYTES as u64) as usize);
+                let wanted = self.byte_limit.map_or(PIPE_BYTES, |left| left.min(PIPE_BYTES as u64) as usize);
                 splice(from, None, &pipe.write, None, wanted, SpliceFlags::NONBLOCK).map(|taken| {
                     (held, self.has_ended) = (taken, taken == 0);
-                    self.allowance = self.allowance.map(|left| left - taken as u64);
+                    self.byte_limit = self.byte_limit.map(|left| left - taken as u64);
                 })
             };
             match step {
@@ -110,9 +112,9 @@ impl Flow {
             self.held = Some((pipe, held))
         }
         Ok(match moved {
-            0 => Progress::Waiting,
-            BYTES_PER_TURN.. => Progress::Unfinished,
-            _ => Progress::Moved,
+            0 => Transfer::Waiting,
+            BYTES_PER_POLL.. => Transfer::Unfinished,
+            _ => Transfer::Moved,
         })
     }
 }

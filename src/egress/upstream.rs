@@ -9,7 +9,7 @@ use base64::prelude::*;
 pub struct Proxy {
     pub host: Host,
     pub port: u16,
-    /// A whole header line, or nothing.
+    /// The `Proxy-Authorization` line with its line end, or an empty string.
     pub authorization: String,
 }
 
@@ -31,10 +31,19 @@ impl Proxy {
 #[derive(Debug, PartialEq)]
 pub struct Unusable;
 
+/// Which of the two proxy settings applies.
+#[derive(Clone, Copy)]
+pub enum Scheme {
+    Http,
+    /// Also every protocol other than plain HTTP.
+    Https,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Upstream {
     pub http: Option<String>,
     pub https: Option<String>,
+    /// The destinations to reach directly, written as in `NO_PROXY`.
     pub bypassed: String,
 }
 
@@ -54,8 +63,8 @@ impl Upstream {
             .then(|| "a proxy variable is not an http:// address, so connections that need that proxy will fail".into())
     }
 
-    /// The proxy for a destination. `plain` is for unencrypted HTTP.
-    pub fn choose(&self, host: &Host, port: u16, plain: bool) -> Result<Option<Proxy>, Unusable> {
+    /// The proxy for a destination, or `None` to connect directly.
+    pub fn choose(&self, host: &Host, port: u16, scheme: Scheme) -> Result<Option<Proxy>, Unusable> {
         let is_bypassed = self.bypassed.split([',', ' ']).filter(|entry| !entry.is_empty()).any(|entry| {
             if let Host::Address(address) = host
                 && let Some(contains) = block_contains(entry, *address)
@@ -67,7 +76,10 @@ impl Upstream {
             only.is_none_or(|only| only == port)
                 && (entry == "*" || host == name || host.ends_with(&format!(".{name}")))
         });
-        let url = if plain { &self.http } else { &self.https };
+        let url = match scheme {
+            Scheme::Http => &self.http,
+            Scheme::Https => &self.https,
+        };
         url.as_ref().filter(|_| !is_bypassed).map(|url| Proxy::parse(url).ok_or(Unusable)).transpose()
     }
 }
@@ -83,7 +95,7 @@ mod tests {
             http: None,
             bypassed: ".a.test, b.test:22,10.0.0.0/8".into(),
         };
-        let chosen = |host, port| upstream.choose(&Host::parse(host).unwrap(), port, false).unwrap();
+        let chosen = |host, port| upstream.choose(&Host::parse(host).unwrap(), port, Scheme::Https).unwrap();
         for (host, port) in [("a.test", 443), ("x.a.test", 443), ("b.test", 22), ("10.9.9.9", 443)] {
             assert_eq!(chosen(host, port), None, "{host}");
         }
