@@ -1,4 +1,4 @@
-//! What kind of place an IP address is.
+//! Which range an IP address is in: public, private, loopback and so on.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -13,7 +13,7 @@ pub enum Range {
     Reserved,
 }
 
-/// The first match wins.
+/// IPv4 blocks, as first address, prefix length and range. The first match wins.
 const V4: [([u8; 4], u32, Range); 14] = [
     ([169, 254, 169, 254], 32, Range::Metadata),
     ([100, 100, 100, 200], 32, Range::Metadata),

@@ -34,12 +34,12 @@ impl Host {
         // The system's resolver would take a name that ends in a number as an address, so it is one here too.
         let last = name.rsplit('.').next().unwrap_or(name);
         if last.bytes().all(|c| c.is_ascii_digit()) || number(last).is_some() {
-            return odd_ipv4(name).map(|address| Self::Address(address.into())).ok_or_else(invalid);
+            return inet_aton(name).map(|address| Self::Address(address.into())).ok_or_else(invalid);
         }
         Ok(Self::Name(name.into()))
     }
 
-    /// `localhost`, 127.0.0.1 and ::1 are one place.
+    /// Whether this is `localhost`, 127.0.0.1 or ::1. A rule for one of them covers all three.
     pub fn is_localhost(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",
@@ -48,6 +48,7 @@ impl Host {
     }
 }
 
+/// One part of an IPv4 address as `inet_aton` reads it.
 fn number(part: &str) -> Option<u32> {
     match part.strip_prefix("0x") {
         Some("") => Some(0),
@@ -57,7 +58,7 @@ fn number(part: &str) -> Option<u32> {
 }
 
 /// The spellings of `inet_aton`: one to four numbers in decimal, octal or hex, the last of which fills the rest.
-fn odd_ipv4(text: &str) -> Option<Ipv4Addr> {
+fn inet_aton(text: &str) -> Option<Ipv4Addr> {
     let numbers = text.split('.').map(number).collect::<Option<Vec<_>>>()?;
     let (&last, leading) = numbers.split_last()?;
     if leading.len() > 3 || leading.iter().any(|&part| part > 255) || last.leading_zeros() < 8 * leading.len() as u32 {

@@ -1,7 +1,5 @@
 //! Following symlinks on the host without following any that an agent could have made.
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use rustix::io::Errno;
 use std::path::{Component, Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
@@ -9,15 +7,13 @@ const MAX_LINKS: usize = 40;
 /// A real path, and the symlinks that led to it.
 pub struct Resolved {
     pub path: PathBuf,
+    /// Each symlink's own path, and its text.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Resolves an absolute path whose tail need not exist. It is `None` when the way leads through a symlink inside one
 /// of `untrusted`, or through too many.
 pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
-    if is_direct(path) {
-        return Some(Resolved { path: path.components().collect(), links: Vec::new() });
-    }
     let mut resolved = Resolved { path: "/".into(), links: Vec::new() };
     follow(&mut resolved, path, untrusted)?;
     Some(resolved)
@@ -26,14 +22,6 @@ pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
 /// The real path, through any symlink.
 pub fn real(path: &Path) -> PathBuf {
     resolve(path, &[]).map_or_else(|| path.into(), |resolved| resolved.path)
-}
-
-/// Whether one lookup shows that there is nothing to follow, as for most paths.
-fn is_direct(path: &Path) -> bool {
-    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    // A `..` could lead back out of a missing folder, to where the lookup never came.
-    let only_descends = path.is_absolute() && path.components().all(|component| component != Component::ParentDir);
-    only_descends && matches!(open(), Ok(_) | Err(Errno::NOENT))
 }
 
 fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option<()> {
@@ -57,15 +45,12 @@ fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option
     Some(())
 }
 
-/// `Path::starts_with`, but quick to refuse where the two first differ in the middle of a name, as most do.
 pub fn is_inside(path: &Path, folder: &Path) -> bool {
-    let mut bytes = path.as_os_str().as_encoded_bytes().iter().zip(folder.as_os_str().as_encoded_bytes());
-    let difference = bytes.find(|(ours, theirs)| ours != theirs);
-    difference.is_none_or(|(ours, theirs)| b"/.".contains(ours) || b"/.".contains(theirs)) && path.starts_with(folder)
+    path.starts_with(folder)
 }
 
 pub fn is_inside_any(path: &Path, folders: &[PathBuf]) -> bool {
-    folders.iter().any(|folder| is_inside(path, folder))
+    folders.iter().any(|folder| path.starts_with(folder))
 }
 
 /// Removes `.` and `..` without looking at the disk.
@@ -85,35 +70,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_lookup_agrees_with_following_every_name() {
+    fn a_symlink_is_followed_unless_it_is_untrusted_or_loops() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path().canonicalize().unwrap();
         std::fs::create_dir(root.join("folder")).unwrap();
-        std::fs::write(root.join("file"), "").unwrap();
-        for (link, to) in [("link", "folder"), ("dangling", "missing"), ("folder/link", ".."), ("loop", "loop")] {
+        for (link, to) in [("link", "folder"), ("loop", "loop")] {
             std::os::unix::fs::symlink(to, root.join(link)).unwrap();
         }
-        let names = ["folder", "file", "link", "dangling", "loop", "missing", ".", "..", ""];
-        for n in 0..names.len().pow(3) {
-            let path = root.join([n, n / 9, n / 81].map(|n| names[n % 9]).iter().collect::<PathBuf>());
-            for untrusted in [&[][..], std::slice::from_ref(&root)] {
-                let mut slow = Resolved { path: "/".into(), links: Vec::new() };
-                let slow = follow(&mut slow, &path, untrusted).map(|()| slow);
-                let spelt = |found: Resolved| (found.path.into_os_string(), found.links);
-                assert_eq!(resolve(&path, untrusted).map(spelt), slow.map(spelt), "{path:?}");
-            }
-        }
-        assert!(is_direct(&root.join("folder/missing")) && !is_direct(&root.join("link/missing")));
-    }
-
-    #[test]
-    fn the_quick_refusal_agrees_with_the_standard_library_on_every_short_path() {
-        let spell =
-            |length, n: usize| (0..length).map(|place| ["/", ".", "a", "b"][n >> (2 * place) & 3]).collect::<String>();
-        let paths: Vec<PathBuf> =
-            (0..5).flat_map(|length| (0..1 << (2 * length)).map(move |n| spell(length, n).into())).collect();
-        for (path, folder) in paths.iter().flat_map(|path| paths.iter().map(move |folder| (path, folder))) {
-            assert_eq!(is_inside(path, folder), path.starts_with(folder), "{path:?} in {folder:?}");
-        }
+        let found = resolve(&root.join("missing/../link/new"), &[]).unwrap();
+        assert_eq!((found.path, found.links), (root.join("folder/new"), vec![(root.join("link"), "folder".into())]));
+        assert!(resolve(&root.join("link/new"), std::slice::from_ref(&root)).is_none());
+        assert!(resolve(&root.join("loop"), &[]).is_none());
     }
 }

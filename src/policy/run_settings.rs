@@ -44,17 +44,17 @@ const SKIPPED: [&str; 13] = [
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct File {
-    network: Network,
+struct RunFile {
+    network: NetworkSection,
     filesystem: Filesystem,
-    credentials: Credentials,
+    credentials: CredentialsSection,
     ignore_violations: BTreeMap<String, Vec<String>>,
     mandatory_deny_search_depth: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Network {
+struct NetworkSection {
     allowed_domains: Vec<String>,
     denied_domains: Vec<String>,
     allow_unix_sockets: Vec<String>,
@@ -72,13 +72,13 @@ pub struct ParentProxy {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Credentials {
-    files: Vec<Credential>,
-    env_vars: Vec<Credential>,
+struct CredentialsSection {
+    files: Vec<CredentialEntry>,
+    env_vars: Vec<CredentialEntry>,
 }
 
 #[derive(Deserialize)]
-struct Credential {
+struct CredentialEntry {
     #[serde(alias = "path")]
     name: String,
     mode: String,
@@ -95,13 +95,14 @@ pub struct RunSettings {
     /// How many levels are searched for paths that are always protected.
     pub search_depth: usize,
     pub warnings: Vec<String>,
+    /// `ignoreViolations`: for each command substring, the paths whose denials are not printed.
     unreported: BTreeMap<String, Vec<String>>,
 }
 
 impl RunSettings {
     pub fn load(path: &Path) -> Result<Self> {
         let document = json_file::parse(&json_file::read(path)?, path)?;
-        let mut file: File = SCHEMA.read(&document, &path.to_string_lossy())?;
+        let mut file: RunFile = SCHEMA.read(&document, &path.to_string_lossy())?;
         if document.get("network").or(document.get("filesystem")).is_none() {
             return Err(
                 Code::SchemaInvalid.with(format_args!("{}: it has neither `network` nor `filesystem`", path.display()))

@@ -22,6 +22,7 @@ pub fn enclosing(folder: &Path, home: &Path) -> PathBuf {
     candidates.find(|candidate| candidate.join(".git").symlink_metadata().is_ok()).unwrap_or(folder).into()
 }
 
+/// Why `folder` cannot be a workspace, if it cannot.
 fn fault(folder: &Path, home: &Path) -> Option<&'static str> {
     if home.starts_with(folder) {
         Some("is the home folder or one that holds it")

@@ -1,4 +1,5 @@
-//! The Anda Engine, a separate service: the handshake at `up`, and the watch that follows. Both block, off the loop.
+//! The Anda Engine, a separate service: the handshake at `up`, and the health checks that follow. Both block, so
+//! neither runs on the daemon's event loop.
 
 use crate::policy::config::AndaUrl;
 use crate::protocol::control::Env;
@@ -10,13 +11,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
-const WHILE_WELL: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(8);
-const BUNDLES: [&str; 3] =
+const CA_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
-/// What the engine says of itself. It carries no version, so its shape is all there is to check.
+/// The engine's `/.well-known/information`. It carries no version, so only its shape can be checked.
 #[derive(Deserialize)]
 struct Information {
     engines: Vec<Map<String, Value>>,
@@ -68,7 +69,7 @@ impl Anda {
         let mut answer = self.agent.get(address).header("Accept", "application/json").call().map_err(failed)?;
         let code = match answer.status().as_u16() {
             200 => None,
-            // A proxy in front of an engine that is down answers so.
+            // A reverse proxy answers with these while the engine behind it is down.
             408 | 429 | 500.. => Some(Code::AndaUnreachable),
             _ => Some(Code::AndaVersionMismatch),
         };
@@ -82,13 +83,13 @@ impl Anda {
         }
     }
 
-    /// Tells `report` each time the engine is lost or comes back, until the sender of `stop` is dropped.
+    /// Calls `report` each time the engine is lost or comes back, until the sender of `stop` is dropped.
     pub fn watch(self, stop: &Receiver<()>, report: impl Fn(Result<()>)) {
-        let (mut last, mut pause) = (Ok(()), WHILE_WELL);
+        let (mut last, mut pause) = (Ok(()), CHECK_INTERVAL);
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let now = self.check();
             pause = match (&last, &now) {
-                (_, Ok(())) => WHILE_WELL,
+                (_, Ok(())) => CHECK_INTERVAL,
                 (Ok(()), Err(_)) => FIRST_RETRY,
                 (Err(_), Err(_)) => LAST_RETRY.min(2 * pause),
             };
@@ -100,9 +101,9 @@ impl Anda {
     }
 }
 
-/// ureq's own provider is a large C library, whose set-up would slow every start of this program.
+/// TLS with the graviola provider. ureq's default is a large C library, whose set-up would slow every start of Realm.
 fn tls(env: &Env) -> Result<TlsConfig> {
-    // This one panics on a processor without these.
+    // graviola panics on a processor without these instructions.
     #[cfg(target_arch = "x86_64")]
     let has_instructions = is_x86_feature_detected!("aes")
         && is_x86_feature_detected!("pclmulqdq")
@@ -122,7 +123,7 @@ fn tls(env: &Env) -> Result<TlsConfig> {
 
 /// The host's certificate authorities, which may include a team's own.
 fn roots(env: &Env) -> RootCerts {
-    let mut files = env.path("SSL_CERT_FILE").into_iter().chain(BUNDLES.map(Into::into));
+    let mut files = env.path("SSL_CERT_FILE").into_iter().chain(CA_BUNDLES.map(Into::into));
     files.find_map(|file| crate::policy::json_file::read(&file).ok()).map_or(RootCerts::WebPki, |bundle| {
         RootCerts::from(ureq::tls::parse_pem(&bundle).filter_map(|item| match item {
             Ok(PemItem::Certificate(certificate)) => Some(certificate),

@@ -5,11 +5,11 @@
 
 use crate::protocol::text::{shell_line, shorten};
 
-const MARK: &str = "[redacted]";
+const REDACTED: &str = "[redacted]";
 const WORD_CHARS: usize = 200;
 const LINE_CHARS: usize = 400;
-/// Shorter values would blank out ordinary words.
-const SHORTEST_KNOWN: usize = 6;
+/// A known secret that is shorter than this is left alone, since replacing it would blank out ordinary words.
+const SHORTEST_SECRET: usize = 6;
 const SECRET_NAMES: [&str; 10] =
     ["token", "secret", "passw", "passphrase", "credential", "apikey", "api_key", "api-key", "authorization", "cookie"];
 const TOKEN_PREFIXES: [&str; 14] = [
@@ -41,12 +41,12 @@ pub fn command(argv: &[String], known: &[&str]) -> String {
     let words = argv.iter().take(LINE_CHARS / 2).map(|word| {
         let word = known
             .iter()
-            .filter(|value| value.len() >= SHORTEST_KNOWN)
-            .fold(word.clone(), |word, value| word.replace(value, MARK));
-        // Later lines of a script are often a file's content.
+            .filter(|value| value.len() >= SHORTEST_SECRET)
+            .fold(word.clone(), |word, value| word.replace(value, REDACTED));
+        // Only the first line is kept, since the later lines of a script are often a file's content.
         let first = word.trim_start().lines().next().unwrap_or_default();
         let kept = if std::mem::take(&mut hides_next) {
-            MARK.into()
+            REDACTED.into()
         } else {
             scrub(&shorten(first, 2 * WORD_CHARS), &mut hides_next)
         };
@@ -64,21 +64,21 @@ fn scrub(text: &str, hides_next: &mut bool) -> String {
             return word.to_owned();
         }
         if !bare.is_empty() && std::mem::take(hides_next) {
-            return MARK.into();
+            return REDACTED.into();
         }
         let mut start = 0;
         for (end, _) in word.match_indices(['=', ':']) {
             if is_secret_name(word[start..end].trim_end_matches(['"', '\''])) {
                 *hides_next = end + 1 == word.len();
-                return format!("{}{}", &word[..=end], if *hides_next { "" } else { MARK });
+                return format!("{}{}", &word[..=end], if *hides_next { "" } else { REDACTED });
             }
             start = end + 1;
         }
         *hides_next = (bare.starts_with('-') && is_secret_name(bare)) || bare == "--user";
         let is_token = |part: &str| part.len() >= 16 && TOKEN_PREFIXES.iter().any(|prefix| part.starts_with(prefix));
         match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
-            Some((scheme, rest)) => format!("{scheme}://{MARK}@{rest}"),
-            None if word.split(['=', ':', '\'', '"', '/']).any(is_token) => MARK.into(),
+            Some((scheme, rest)) => format!("{scheme}://{REDACTED}@{rest}"),
+            None if word.split(['=', ':', '\'', '"', '/']).any(is_token) => REDACTED.into(),
             None => word.into(),
         }
     };

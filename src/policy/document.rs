@@ -1,0 +1,131 @@
+//! `policy.json`: what a sandbox may do.
+
+use super::hosts::{AllowRule, DenyRule};
+use super::{json_file, patterns};
+use crate::protocol::schema::{Schema, bundled};
+use crate::protocol::state::Mode;
+use crate::protocol::{Code, Result};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub static SCHEMA: Schema = bundled!("policy/policy.schema.json");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Policy {
+    pub mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace_roots: Option<Vec<String>>,
+    pub shell_enabled: bool,
+    pub credential_allow: Vec<String>,
+    pub egress_allow: Vec<AllowRule>,
+    pub egress_deny: Vec<DenyRule>,
+    pub filesystem: Filesystem,
+    pub env: EnvPolicy,
+    pub limits: Limits,
+    pub history: HistoryPolicy,
+    pub startup_budget_ms: u64,
+    pub tool_queue_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Filesystem {
+    pub allow_read: Vec<String>,
+    pub deny_read: Vec<String>,
+    pub allow_write: Vec<String>,
+    pub deny_write: Vec<String>,
+    pub allow_git_config: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvPolicy {
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mb: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pids: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HistoryPolicy {
+    pub enabled: bool,
+    pub max_bytes: u64,
+}
+
+impl Default for HistoryPolicy {
+    fn default() -> Self {
+        Self { enabled: true, max_bytes: 4 << 30 }
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Advisory,
+            workspace_roots: None,
+            shell_enabled: false,
+            credential_allow: Vec::new(),
+            egress_allow: Vec::new(),
+            egress_deny: Vec::new(),
+            filesystem: Filesystem::default(),
+            env: EnvPolicy::default(),
+            limits: Limits::default(),
+            history: HistoryPolicy::default(),
+            startup_budget_ms: 200_000,
+            tool_queue_ms: 2_000,
+        }
+    }
+}
+
+impl Policy {
+    pub fn parse(bytes: &[u8], file: &Path) -> Result<Self> {
+        let policy: Self = SCHEMA.read(&json_file::parse(bytes, file)?, &file.to_string_lossy())?;
+        policy.check(file)?;
+        Ok(policy)
+    }
+
+    /// Checks what the schema cannot express: that roots are absolute and path patterns are well formed.
+    pub fn check(&self, file: &Path) -> Result<()> {
+        let invalid =
+            |key: &str, fault: String| Code::SchemaInvalid.with(format!("{}: `{key}`: {fault}", file.display()));
+        let is_absolute = |root: &&String| root.starts_with('/') || root.starts_with("~/");
+        if let Some(root) = self.workspace_roots.iter().flatten().find(|root| !is_absolute(root)) {
+            return Err(invalid("workspaceRoots", format!("{root} is not an absolute path")));
+        }
+        let Filesystem { allow_read, deny_read, allow_write, deny_write, .. } = &self.filesystem;
+        for (key, list) in [
+            ("credentialAllow", &self.credential_allow),
+            ("filesystem.allowRead", allow_read),
+            ("filesystem.denyRead", deny_read),
+            ("filesystem.allowWrite", allow_write),
+            ("filesystem.denyWrite", deny_write),
+        ] {
+            list.iter()
+                .try_for_each(|pattern| patterns::check_pattern(pattern))
+                .map_err(|fault| invalid(key, fault))?;
+        }
+        Ok(())
+    }
+
+    /// Whether this allows anything that the default policy does not.
+    pub fn widens_defaults(&self) -> bool {
+        let lists = [&self.credential_allow, &self.filesystem.allow_read, &self.filesystem.allow_write, &self.env.pass];
+        self.shell_enabled
+            || self.filesystem.allow_git_config
+            || !self.history.enabled
+            || !self.egress_allow.is_empty()
+            || lists.iter().any(|list| !list.is_empty())
+    }
+}
