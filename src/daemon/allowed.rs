@@ -5,6 +5,7 @@ use crate::policy::dirs::Dirs;
 use crate::policy::hosts::{AllowRule, DenyRule, HostRules};
 use crate::protocol::Result;
 use crate::services::state_file;
+use crate::workspace::WorkspaceConfig;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -31,20 +32,38 @@ impl Allowed {
         Ok(state_file::load(&dirs.of_workspace(workspace).join(FILE))?.unwrap_or_default())
     }
 
-    pub fn save(&self, dirs: &Dirs, workspace: &Path) -> Result<()> {
+    fn save(&self, dirs: &Dirs, workspace: &Path) -> Result<()> {
         state_file::save(&dirs.of_workspace(workspace).join(FILE), self)
     }
 
-    /// Removes the rules for a host, on every port unless `rule` names one. Returns whether there were any.
-    pub fn remove(&mut self, rule: &AllowRule) -> bool {
-        let before = self.allow.len();
-        self.allow.retain(|kept| kept.host != rule.host || (rule.port.is_some() && kept.port != rule.port));
-        self.allow.len() < before
-    }
-
-    pub fn add(&mut self, rule: AllowRule) {
-        self.allow.retain(|kept| (&kept.host, kept.port) != (&rule.host, rule.port));
-        self.allow.push(rule);
+    /// Makes `change`. Returns a notice for each host on which it will not have the effect that the user may expect.
+    fn apply(&mut self, change: AllowChange, policy: &Policy) -> Vec<String> {
+        let mut notices = Vec::new();
+        match change {
+            AllowChange::None => {}
+            AllowChange::Add(rules) => {
+                for rule in rules {
+                    if policy.egress_deny.iter().any(|deny| deny.overrides(&rule)) {
+                        notices.push(format!("egressDeny in the policy still refuses {rule}"));
+                    }
+                    self.allow.retain(|kept| (&kept.host, kept.port) != (&rule.host, rule.port));
+                    self.allow.push(rule);
+                }
+            }
+            AllowChange::Remove(rules) => {
+                for rule in rules {
+                    let before = self.allow.len();
+                    // A rule with no port takes the host away on every port.
+                    self.allow.retain(|kept| kept.host != rule.host || (rule.port.is_some() && kept.port != rule.port));
+                    if policy.egress_allow.iter().any(|kept| kept.host == rule.host) {
+                        notices.push(format!("egressAllow in the policy still names {rule}"));
+                    } else if self.allow.len() == before {
+                        notices.push(format!("{rule} was not allowed"));
+                    }
+                }
+            }
+        }
+        notices
     }
 
     pub fn with_policy(&self, policy: &Policy) -> HostRules {
@@ -54,4 +73,23 @@ impl Allowed {
             ..HostRules::default()
         }
     }
+}
+
+pub enum AllowChange {
+    Add(Vec<AllowRule>),
+    Remove(Vec<AllowRule>),
+    /// The caller wants only the list.
+    None,
+}
+
+/// Makes `change` to the workspace's stored list. Returns the lists as they now are, and notices for the user.
+pub fn update(config: &WorkspaceConfig, change: AllowChange) -> Result<(AllowResult, Vec<String>)> {
+    let (policy, is_change) = (&config.settings.policy, !matches!(change, AllowChange::None));
+    let mut allowed = Allowed::load(&config.dirs, &config.path)?;
+    let notices = allowed.apply(change, policy);
+    if is_change {
+        allowed.save(&config.dirs, &config.path)?;
+    }
+    let (egress_allow, egress_deny) = (policy.egress_allow.clone(), policy.egress_deny.clone());
+    Ok((AllowResult { workspace: config.path.clone(), allowed: allowed.allow, egress_allow, egress_deny }, notices))
 }

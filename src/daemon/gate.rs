@@ -47,9 +47,13 @@ pub fn warning(status: &Status) -> String {
     format!("{}; allowed because the policy's mode is advisory", status.line())
 }
 
+pub fn is_change(call: &HostToolCall) -> bool {
+    call.uncontained || !call.writes.is_empty()
+}
+
 /// Judges an agent host's own tool while the realm is not active. Nothing checks paths then.
-pub fn judge_while_inactive(vet: &HostToolCall, status: &Status) -> Result<HostToolVerdict> {
-    let is_change = vet.uncontained || !vet.writes.is_empty();
+pub fn judge_while_inactive(call: &HostToolCall, status: &Status) -> Result<HostToolVerdict> {
+    let is_change = is_change(call);
     let warning = match gate(Act::HostWrite, status.state, status.mode) {
         Verdict::Refuse if is_change => return Err(refusal(status)),
         _ => is_change.then(|| warning(status)),
@@ -58,10 +62,10 @@ pub fn judge_while_inactive(vet: &HostToolCall, status: &Status) -> Result<HostT
 }
 
 /// Judges a host's tool that Realm can neither route nor check, and returns the warning for it.
-pub fn judge_uncontained(vet: &HostToolCall, mode: Mode) -> Result<Option<String>> {
+pub fn judge_uncontained(call: &HostToolCall, mode: Mode) -> Result<Option<String>> {
     let fault =
-        || format!("`{}` can act on the host, outside the realm", crate::protocol::text::shorten(&vet.tool, 80));
-    match (vet.uncontained, mode) {
+        || format!("`{}` can act on the host, outside the realm", crate::protocol::text::shorten(&call.tool, 80));
+    match (call.uncontained, mode) {
         (false, _) => Ok(None),
         (true, Mode::Advisory) => Ok(Some(format!("{}; allowed because the policy's mode is advisory", fault()))),
         (true, Mode::FailClosed) => {

@@ -30,8 +30,6 @@ pub enum Effect {
     Record,
     Launch,
     Destroy,
-    /// Let the calls that wait for a change of state look again.
-    Release,
 }
 
 impl Machine {
@@ -46,11 +44,11 @@ impl Machine {
                 return Ok((self.clone(), &[]));
             }
             (Unbound | Error, Event::Up) => (Connecting, None, &[Record, Launch]),
-            (Connecting, Event::Verified) | (Degraded, Event::Recovered) => (Active, None, &[Record, Release]),
+            (Connecting, Event::Verified) | (Degraded, Event::Recovered) => (Active, None, &[Record]),
             (Active | Degraded, Event::Degraded(cause)) => (Degraded, Some(cause), &[Record]),
-            (Connecting | Active | Degraded, Event::Failed(cause)) => (Error, Some(cause), &[Record, Destroy, Release]),
-            (_, Event::Down) => (Stopping, None, &[Record, Destroy, Release]),
-            (Stopping, Event::Stopped) => (Unbound, None, &[Record, Release]),
+            (Connecting | Active | Degraded, Event::Failed(cause)) => (Error, Some(cause), &[Record, Destroy]),
+            (_, Event::Down) => (Stopping, None, &[Record, Destroy]),
+            (Stopping, Event::Stopped) => (Unbound, None, &[Record]),
             (Stopping, Event::Up) => return Err(Code::RealmStopping.into()),
             (state, _) => return Err(Code::RealmInvalidTransition.with(format_args!("it is {state}"))),
         };

@@ -1,16 +1,22 @@
-//! The session record, which outlives the daemon; and the reaper, which sets records right after a crash.
+//! The session record, which outlives the daemon. It speaks for a workspace that has no session in the daemon's table.
 
 use super::machine::Machine;
 use crate::policy::dirs::Dirs;
 use crate::policy::{Settings, workspace};
+use crate::protocol::error::Context;
+use crate::protocol::limits::PLACEHOLDER_SWEEP;
 use crate::protocol::state::{Backend, Mode, State};
 use crate::protocol::status::Status;
 use crate::protocol::text::timestamp;
 use crate::protocol::{Code, Error, Result};
 use crate::sandbox::sweep_placeholder;
-use crate::services::state_file;
+use crate::services::{log, state_file};
+use crate::sys::best_effort;
+use crate::workspace::guards::protected;
+use crate::workspace::view::FolderId;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::SystemTime;
 
 const FILE: &str = "session.json";
@@ -19,6 +25,9 @@ const FILE: &str = "session.json";
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub workspace: PathBuf,
+    /// Finds the record again after the workspace has been renamed. The first release did not write it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder_id: Option<FolderId>,
     pub session_id: Option<String>,
     pub state: State,
     pub since: String,
@@ -32,7 +41,9 @@ pub struct Record {
 
 impl Record {
     pub fn load(dirs: &Dirs, workspace: &Path) -> Result<Option<Self>> {
-        state_file::load_or_rebuild(&dirs.of_workspace(workspace).join(FILE))
+        let record: Option<Self> = state_file::load_or_rebuild(&dirs.of_workspace(workspace).join(FILE))?;
+        // The stored path is out of date if a crash cut `move_state` short.
+        Ok(record.map(|record| Self { workspace: workspace.into(), ..record }))
     }
 
     pub fn save(&self, dirs: &Dirs) -> Result<()> {
@@ -58,60 +69,138 @@ impl Record {
     }
 }
 
-/// Marks the sessions that an earlier daemon left as failed, and removes what they left in users' trees.
+/// The records of `folder` and of the folders above it, innermost first.
+pub fn around(dirs: &Dirs, folder: &Path) -> Vec<Record> {
+    folder.ancestors().filter_map(|path| Record::load(dirs, path).ok()?).collect()
+}
+
+/// The workspace of a folder that no live session holds. One whose sandbox was lost keeps the folder until `down`.
+pub fn workspace_among(around: &[Record], folder: &Path, dirs: &Dirs) -> PathBuf {
+    let was_lost = |record: &&Record| record.orphaned().cause.is_some_and(|cause| cause.code == Code::SandboxLost);
+    match around.iter().find(was_lost) {
+        Some(record) => record.workspace.clone(),
+        None => workspace::enclosing(folder, &dirs.home),
+    }
+}
+
+pub fn dormant_workspace(dirs: &Dirs, folder: &Path) -> PathBuf {
+    workspace_among(&around(dirs, folder), folder, dirs)
+}
+
+/// The status of a workspace that has no sandbox, for a caller with these `settings`. It reads no file.
+pub fn status_of(workspace: &Path, record: Option<&Record>, settings: &Result<Settings>) -> Status {
+    let machine = record.map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
+    let (mode, backend, reason) = match settings {
+        Ok(settings) => (settings.policy.mode, settings.config.backend, machine.reason().unwrap_or_default()),
+        // Settings that cannot be read are never taken for the defaults.
+        Err(error) => (Mode::FailClosed, Backend::Auto, error.summary()),
+    };
+    let status = Status::inactive(workspace.into(), machine.state, mode, backend, reason);
+    match record.filter(|_| machine.state == State::Error) {
+        None => status,
+        Some(record) => Status {
+            mode: mode.max(record.mode),
+            backend: record.backend,
+            session_id: record.session_id.clone(),
+            since: Some(timestamp(machine.since)),
+            cause: machine.cause,
+            ..status
+        },
+    }
+}
+
+/// The status of the workspace around `folder`, when no daemon is running.
+pub fn dormant_status(dirs: &Dirs, folder: &Path, settings: &Result<Settings>) -> Status {
+    let workspace = dormant_workspace(dirs, folder);
+    status_of(&workspace, Record::load(dirs, &workspace).ok().flatten().as_ref(), settings)
+}
+
+/// The statuses of the workspaces that failed, when no daemon is running.
+pub fn failed_statuses(dirs: &Dirs, settings: &Result<Settings>) -> Vec<Status> {
+    let failed = Record::all(dirs).into_iter().filter(|record| record.orphaned().state == State::Error);
+    failed.map(|record| status_of(&record.workspace, Some(&record), settings)).collect()
+}
+
+/// Marks the sessions that an earlier daemon left as failed, and removes the placeholders that they left.
 pub fn reap(dirs: &Dirs) -> Result<()> {
-    Record::all(dirs).into_iter().filter(|record| record.state != State::Unbound).try_for_each(|record| {
-        record.placeholders.iter().for_each(|path| sweep_placeholder(path));
+    let left: Vec<Record> = Record::all(dirs).into_iter().filter(|record| record.state != State::Unbound).collect();
+    sweep_placeholders(&left);
+    left.into_iter().try_for_each(|record| {
         let Machine { state, cause, .. } = record.orphaned();
         Record { state, cause, placeholders: Vec::new(), ..record }.save(dirs)
     })
 }
 
-/// The status of the workspace around `folder`, when no daemon holds a session for it.
-pub fn dormant_status(dirs: &Dirs, folder: &Path, settings: &Result<Settings>) -> Status {
-    let workspace = dormant_workspace(dirs, folder);
-    let record = Record::load(dirs, &workspace).ok().flatten();
-    let machine = record.as_ref().map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
-    // Settings that cannot be read are never taken for the defaults.
-    let (mode, backend) =
-        settings.as_ref().map_or((Mode::FailClosed, Backend::Auto), |found| (found.policy.mode, found.config.backend));
-    let reason = settings.as_ref().err().map(Error::summary).or(machine.reason()).unwrap_or_default();
-    let mut status = Status::inactive(workspace, machine.state, mode, backend, reason);
-    if let Some(record) = record.filter(|_| machine.state == State::Error) {
-        (status.mode, status.backend, status.session_id) = (mode.max(record.mode), record.backend, record.session_id);
-        (status.since, status.cause) = (Some(timestamp(machine.since)), machine.cause);
-    }
-    status
-}
-
-/// The workspace of a folder that no live session holds. One whose sandbox was lost keeps the folder until `down`.
-pub fn dormant_workspace(dirs: &Dirs, folder: &Path) -> PathBuf {
-    let was_lost = |record: Record| record.orphaned().cause.is_some_and(|cause| cause.code == Code::SandboxLost);
-    folder
-        .ancestors()
-        .find(|candidate| Record::load(dirs, candidate).ok().flatten().is_some_and(was_lost))
-        .map_or_else(|| workspace::enclosing(folder, &dirs.home), Path::to_owned)
-}
-
-/// The statuses of the workspaces that failed and have no session.
-pub fn failed_statuses(dirs: &Dirs, settings: &Result<Settings>) -> Vec<Status> {
-    let failed = Record::all(dirs).into_iter().filter(|record| record.orphaned().state == State::Error);
-    failed.map(|record| dormant_status(dirs, &record.workspace, settings)).collect()
-}
-
-/// Sets the failed sessions that `chosen` picks back to `unbound`.
-pub fn clear_failed(dirs: &Dirs, chosen: impl Fn(&Path) -> bool) -> Result<()> {
-    let failed =
-        Record::all(dirs).into_iter().filter(|record| record.state != State::Unbound && chosen(&record.workspace));
+/// Sets the failed sessions that `is_chosen` picks back to `unbound`. It is for when no daemon is running.
+pub fn clear_failed(dirs: &Dirs, is_chosen: impl Fn(&Path) -> bool) -> Result<()> {
+    let is_cleared = |record: &Record| record.state != State::Unbound && is_chosen(&record.workspace);
+    let failed: Vec<Record> = Record::all(dirs).into_iter().filter(is_cleared).collect();
+    sweep_placeholders(&failed);
     failed.into_iter().try_for_each(|record| {
-        record.placeholders.iter().for_each(|path| sweep_placeholder(path));
-        Record {
-            state: State::Unbound,
-            since: timestamp(SystemTime::now()),
-            cause: None,
-            placeholders: Vec::new(),
-            ..record
-        }
-        .save(dirs)
+        let since = timestamp(SystemTime::now());
+        Record { state: State::Unbound, since, cause: None, placeholders: Vec::new(), ..record }.save(dirs)
     })
+}
+
+/// Sweeps each workspace on a thread of its own, and does not wait for one whose mount has stalled.
+fn sweep_placeholders(records: &[Record]) {
+    let (sweeping, all_done) = mpsc::channel::<()>();
+    for record in records.iter().filter(|record| !record.placeholders.is_empty()) {
+        let (paths, sweeping) = (record.placeholders.clone(), sweeping.clone());
+        let started = std::thread::Builder::new().spawn(move || {
+            paths.iter().for_each(|path| sweep_placeholder(path));
+            drop(sweeping);
+        });
+        best_effort(started, "the next sandbox there removes them when it ends");
+    }
+    drop(sweeping);
+    best_effort(all_done.recv_timeout(PLACEHOLDER_SWEEP), "nothing is sent; it returns when the last sender has gone");
+}
+
+/// Held while state folders are being renamed.
+static MOVING: Mutex<()> = Mutex::new(());
+
+/// The record of `workspace`. If the workspace was renamed while it had no sandbox, its state first moves with it.
+pub fn load_or_follow(dirs: &Dirs, workspace: &Path) -> Result<Option<Record>> {
+    let own = Record::load(dirs, workspace)?;
+    let Some(id) = FolderId::at(workspace) else { return Ok(own) };
+    let has_this_id = |record: &Record| record.folder_id.is_some_and(|stored| stored.matches_stored(id));
+    if own.as_ref().is_some_and(|own| own.state.is_live() || has_this_id(own)) {
+        return Ok(own);
+    }
+    // A folder that is still at its recorded path is merely mounted here too.
+    let has_left = |record: &Record| !FolderId::at(&record.workspace).is_some_and(|there| there.matches_stored(id));
+    let is_idle = |record: &Record| matches!(record.state, State::Unbound | State::Error);
+    let renamed =
+        Record::all(dirs).into_iter().find(|record| has_this_id(record) && is_idle(record) && has_left(record));
+    let Some(renamed) = renamed else { return Ok(own) };
+    // Without its earlier state, the workspace can still be used afresh.
+    move_state(dirs, &renamed.workspace, workspace).unwrap_or_else(|error| log::error(&error));
+    Record::load(dirs, workspace)
+}
+
+/// Gives the state folder of the workspace at `from` to the path `to`.
+///
+/// The state of an earlier project at `to` is kept, under a path that does not exist, so `realm state` lists it as gone.
+pub fn move_state(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
+    let _moving = MOVING.lock().unwrap_or_else(PoisonError::into_inner);
+    if !dirs.of_workspace(from).exists() {
+        // Another call has just moved it.
+        return Ok(());
+    }
+    if Record::load(dirs, to)?.is_some_and(|record| record.state.is_live()) {
+        return Err(Code::WorkspaceInvalid.with(format_args!("another realm is up at {}", to.display())));
+    }
+    if dirs.of_workspace(to).exists() {
+        let retired = format!("{} (until {})", to.display(), timestamp(SystemTime::now()));
+        rename_state(dirs, to, retired.as_ref())?;
+    }
+    rename_state(dirs, from, to)
+}
+
+fn rename_state(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
+    let (old, new) = (dirs.of_workspace(from), dirs.of_workspace(to));
+    protected::relocate(&old, from, to)?;
+    std::fs::rename(&old, &new).doing(format_args!("move {}", old.display()))?;
+    Record::load(dirs, to)?.map_or(Ok(()), |record| record.save(dirs))
 }

@@ -25,6 +25,8 @@ pub const RUNNING_JOBS: usize = 32;
 pub const REMEMBERED_JOBS: usize = 64;
 pub const CONNECTIONS_PER_SESSION: usize = 1_024;
 pub const GUARDED_PATHS: usize = 10_000;
+/// Records of connections, denials and states that wait to be written. A call waits for its own.
+pub const AUDIT_BACKLOG: usize = 50_000;
 pub const TREE_DEPTH: usize = 128;
 
 pub const DEFAULT_EXEC_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,6 +36,16 @@ pub const DAEMON_IDLE: Duration = Duration::from_secs(300);
 pub const INTERNAL_STEP: Duration = Duration::from_secs(20);
 /// For work on the workspace's files, such as a checkpoint or an undo.
 pub const FILE_WORK: Duration = Duration::from_secs(600);
+/// For a few small reads or writes, such as of a call's folder and settings, or of its audit record.
+pub const FILESYSTEM_ANSWER: Duration = Duration::from_secs(10);
+/// A session's worker counts as stalled once it has been blocked for this long.
+pub const WORKER_STALL: Duration = Duration::from_secs(12);
+/// For a sandbox or a job to end, with its last changes recorded.
+pub const STOP: Duration = Duration::from_secs(60);
+/// For each session to check its folder before `status --all` lists it.
+pub const STATUS_ALL_CHECK: Duration = Duration::from_secs(1);
+/// For the placeholders that a crash left to be removed.
+pub const PLACEHOLDER_SWEEP: Duration = Duration::from_secs(1);
 pub const FILE_LOCK: Duration = Duration::from_secs(1);
 /// For a proxy request to arrive, and again for its destination to answer.
 pub const CONNECT: Duration = Duration::from_secs(10);

@@ -4,6 +4,7 @@ pub mod control;
 pub mod denial;
 pub mod error;
 pub mod guard;
+pub mod ids;
 pub mod limits;
 pub mod results;
 pub mod runner;

@@ -10,6 +10,7 @@ pub mod seccomp;
 pub mod signal;
 pub mod spawn;
 pub mod subprocess;
+pub mod thread_clock;
 pub mod wait;
 
 use std::io;

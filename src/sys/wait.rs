@@ -3,13 +3,18 @@
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A wait with a deadline wakes this often. That is how the daemon tells it from a thread that a filesystem has blocked.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// Waits until one of `fds` is ready. Returns false at the deadline; `None` waits for as long as it takes.
 pub fn any(fds: &mut [PollFd<'_>], deadline: Option<Instant>) -> io::Result<bool> {
     loop {
-        let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        match poll(fds, left.as_ref()) {
+        let left = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+        let timeout = left.and_then(|left| Timespec::try_from(left.min(LONGEST_SLEEP)).ok());
+        match poll(fds, timeout.as_ref()) {
+            Ok(0) if left.is_some_and(|left| left > LONGEST_SLEEP) => {}
             Ok(ready) => return Ok(ready > 0),
             Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),

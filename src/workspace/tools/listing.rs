@@ -4,37 +4,36 @@ use super::access::WorkspaceFiles;
 use crate::policy::paths;
 use crate::protocol::error::Context;
 use crate::protocol::limits::{LISTED_PATHS, TREE_DEPTH};
+use crate::protocol::results::{EntryType, GlobResult, ListEntry, ListResult};
 use crate::protocol::{Code, Result, tools};
 use rustix::fs::FileType;
-use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 /// Decides about one path: whether to list it, and whether to look inside it.
 type Choice<'a> = &'a dyn Fn(&Path) -> (bool, bool);
 
-pub fn list(access: &WorkspaceFiles<'_>, input: &tools::List) -> Result<Value> {
-    let top = access.readable(input.path.as_deref().unwrap_or("."))?;
-    access.tree.root.dir(top.path()).and_then(|folder| folder.entries()).map_err(|error| top.failure(error))?;
-    let (found, truncated) = collect(access, top.path(), input.depth.unwrap_or(1), &|_| (true, true));
+pub fn list(files: &WorkspaceFiles<'_>, input: &tools::List) -> Result<ListResult> {
+    let top = files.readable(input.path.as_deref().unwrap_or("."))?;
+    files.tree.root.dir(top.path()).and_then(|folder| folder.entries()).map_err(|error| top.failure(error))?;
+    let (found, truncated) = collect(files, top.path(), input.depth.unwrap_or(1), &|_| (true, true));
     let describe = |(path, kind): (PathBuf, FileType)| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let mut entry = json!({"path": path.to_string_lossy(), "name": name, "type": match kind {
-            FileType::RegularFile => "file",
-            FileType::Directory => "directory",
-            FileType::Symlink => "symlink",
-            _ => "other",
-        }});
-        if kind == FileType::RegularFile {
-            entry["size"] = access.tree.root.stat(&path).map_or(0, |stat| stat.st_size).into();
-        }
-        entry
+        let r#type = match kind {
+            FileType::RegularFile => EntryType::File,
+            FileType::Directory => EntryType::Directory,
+            FileType::Symlink => EntryType::Symlink,
+            _ => EntryType::Other,
+        };
+        let size =
+            (r#type == EntryType::File).then(|| files.tree.root.stat(&path).map_or(0, |stat| stat.st_size as u64));
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+        ListEntry { path: path.to_string_lossy().into(), name, r#type, size }
     };
-    Ok(json!({"entries": found.into_iter().map(describe).collect::<Vec<_>>(), "truncated": truncated}))
+    Ok(ListResult { entries: found.into_iter().map(describe).collect(), truncated })
 }
 
-pub fn glob(access: &WorkspaceFiles<'_>, input: &tools::Glob) -> Result<Value> {
+pub fn glob(files: &WorkspaceFiles<'_>, input: &tools::Glob) -> Result<GlobResult> {
     let given = Path::new(&input.pattern);
-    let relative = given.strip_prefix(&access.tree.path).or_else(|_| given.strip_prefix(".")).unwrap_or(given);
+    let relative = given.strip_prefix(&files.tree.path).or_else(|_| given.strip_prefix(".")).unwrap_or(given);
     if relative.is_absolute() || relative.iter().any(|part| part == "..") {
         return Err(Code::PathEscape.with(&input.pattern));
     }
@@ -47,45 +46,43 @@ pub fn glob(access: &WorkspaceFiles<'_>, input: &tools::Glob) -> Result<Value> {
     let choose = |path: &Path| {
         if path.ends_with(".git") && !wants_git { (false, false) } else { (matcher.is_match(path), true) }
     };
-    let (found, truncated) = collect(access, &top, depth, &choose);
-    Ok(
-        json!({"paths": found.iter().map(|(path, _)| path.to_string_lossy()).collect::<Vec<_>>(), "truncated": truncated}),
-    )
+    let (found, truncated) = collect(files, &top, depth, &choose);
+    Ok(GlobResult { paths: found.iter().map(|(path, _)| path.to_string_lossy().into()).collect(), truncated })
 }
 
 fn collect(
-    access: &WorkspaceFiles<'_>,
+    files: &WorkspaceFiles<'_>,
     top: &Path,
     depth: usize,
     choose: Choice<'_>,
 ) -> (Vec<(PathBuf, FileType)>, bool) {
     let mut found = Vec::new();
-    descend(access, top, depth, choose, &mut found);
+    descend(files, top, depth, choose, &mut found);
     let truncated = found.len() > LISTED_PATHS;
     found.truncate(LISTED_PATHS);
     (found, truncated)
 }
 
 fn descend(
-    access: &WorkspaceFiles<'_>,
+    files: &WorkspaceFiles<'_>,
     folder: &Path,
     depth: usize,
     choose: Choice<'_>,
     found: &mut Vec<(PathBuf, FileType)>,
 ) {
-    let mut entries = access.tree.root.dir(folder).and_then(|folder| folder.entries()).unwrap_or_default();
+    let mut entries = files.tree.root.dir(folder).and_then(|folder| folder.entries()).unwrap_or_default();
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     for (name, kind, _) in entries {
         let path = folder.join(name);
         if found.len() > LISTED_PATHS {
             return;
-        } else if access.tree.is_skipped(&path) || access.secrets.hides(&path).is_some() {
+        } else if files.tree.is_skipped(&path) || files.secrets.hides(&path).is_some() {
             continue;
         }
         let (is_listed, is_entered) = choose(&path);
         found.extend(is_listed.then(|| (path.clone(), kind)));
         if is_entered && kind == FileType::Directory && depth > 1 {
-            descend(access, &path, depth - 1, choose, found);
+            descend(files, &path, depth - 1, choose, found);
         }
     }
 }

@@ -2,16 +2,17 @@
 
 use super::access::WorkspaceFiles;
 use crate::protocol::limits::{READ_BYTES, READ_FILE_BYTES};
+use crate::protocol::results::ReadResult;
 use crate::protocol::text::hex;
+use crate::protocol::tools::Encoding;
 use crate::protocol::{Code, Result, tools};
 use base64::prelude::*;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::io::{BufRead, BufReader, Read};
 
-pub fn read(access: &WorkspaceFiles<'_>, input: &tools::Read) -> Result<Value> {
-    let path = access.readable(&input.path)?;
-    let (file, stat) = access.open(&path)?;
+pub fn read(files: &WorkspaceFiles<'_>, input: &tools::Read) -> Result<ReadResult> {
+    let path = files.readable(&input.path)?;
+    let (file, stat) = files.open(&path)?;
     if stat.st_size as u64 > READ_FILE_BYTES {
         let error = Code::LimitExceeded.with(format_args!("{} is over {READ_FILE_BYTES} bytes", input.path));
         return Err(error.fix("read part of it with `exec`"));
@@ -45,8 +46,8 @@ pub fn read(access: &WorkspaceFiles<'_>, input: &tools::Read) -> Result<Value> {
         content.truncate(error.valid_up_to());
     }
     let (content, encoding) = match str::from_utf8(&content) {
-        Ok(text) if !text.contains('\0') => (text.to_owned(), "utf8"),
-        _ => (BASE64_STANDARD.encode(&content), "base64"),
+        Ok(text) if !text.contains('\0') => (text.to_owned(), Encoding::Utf8),
+        _ => (BASE64_STANDARD.encode(&content), Encoding::Base64),
     };
-    Ok(json!({"content": content, "encoding": encoding, "sha256": hex(&hasher.finalize()), "truncated": truncated}))
+    Ok(ReadResult { content, encoding, sha256: hex(&hasher.finalize()), truncated })
 }

@@ -3,6 +3,7 @@
 use super::access::{WorkspaceFiles, WorkspacePath};
 use crate::protocol::error::Context;
 use crate::protocol::limits::{FILE_LOCK, WRITE_BYTES};
+use crate::protocol::results::{EditResult, WriteResult};
 use crate::protocol::text::sha256;
 use crate::protocol::tools::{self, Encoding};
 use crate::protocol::{Code, Result};
@@ -10,7 +11,6 @@ use crate::sys::best_effort;
 use crate::sys::dir::{self, Durability};
 use base64::prelude::*;
 use rustix::fs::{FlockOperation, Mode, Stat};
-use serde_json::{Value, json};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 /// `umask` is the caller's, for a file that is new.
-pub fn write(access: &WorkspaceFiles<'_>, input: &tools::Write, umask: u32) -> Result<Value> {
-    let path = access.writable(&input.path)?;
+pub fn write(files: &WorkspaceFiles<'_>, input: &tools::Write, umask: u32) -> Result<WriteResult> {
+    let path = files.writable(&input.path)?;
     if input.path.ends_with('/') {
         return Err(Code::NotAFile.with(format_args!("{} names a folder", input.path)));
     }
@@ -31,7 +31,7 @@ pub fn write(access: &WorkspaceFiles<'_>, input: &tools::Write, umask: u32) -> R
         }
     };
     check_size(content.len())?;
-    let mut old = match lock(access, &path) {
+    let mut old = match lock(files, &path) {
         Err(error) if error.code == Code::NotFound => None,
         locked => Some(locked?),
     };
@@ -39,15 +39,17 @@ pub fn write(access: &WorkspaceFiles<'_>, input: &tools::Write, umask: u32) -> R
         let present = old.as_mut().map(|(file, _)| contents(file, &path)).transpose()?;
         check_unchanged(present.as_deref(), expected, &input.path)?;
     }
-    replace(access, &path, &content, old.as_ref().map(|(_, stat)| stat), umask)?;
-    Ok(json!({"bytes": content.len(), "sha256": sha256(&content)}))
+    replace(files, &path, &content, old.as_ref().map(|(_, stat)| stat), umask)?;
+    Ok(WriteResult { bytes: content.len(), sha256: sha256(&content), warning: None })
 }
 
-pub fn edit(access: &WorkspaceFiles<'_>, input: &tools::Edit) -> Result<Value> {
-    let path = access.writable(&input.path)?;
-    let (mut file, stat) = lock(access, &path)?;
+pub fn edit(files: &WorkspaceFiles<'_>, input: &tools::Edit) -> Result<EditResult> {
+    let path = files.writable(&input.path)?;
+    let (mut file, stat) = lock(files, &path)?;
     let bytes = contents(&mut file, &path)?;
-    input.if_match_sha256.iter().try_for_each(|expected| check_unchanged(Some(&bytes), expected, &input.path))?;
+    if let Some(expected) = &input.if_match_sha256 {
+        check_unchanged(Some(&bytes), expected, &input.path)?;
+    }
     let text =
         String::from_utf8(bytes).map_err(|_| Code::NotAFile.with(format_args!("{} is not UTF-8 text", input.path)))?;
     let replacements = text.matches(&input.old).count();
@@ -64,8 +66,8 @@ pub fn edit(access: &WorkspaceFiles<'_>, input: &tools::Edit) -> Result<Value> {
         (text.len() - replacements * input.old.len()).saturating_add(replacements.saturating_mul(input.new.len())),
     )?;
     let edited = text.replace(&input.old, &input.new);
-    replace(access, &path, edited.as_bytes(), Some(&stat), 0)?;
-    Ok(json!({"replacements": replacements, "sha256": sha256(edited.as_bytes())}))
+    replace(files, &path, edited.as_bytes(), Some(&stat), 0)?;
+    Ok(EditResult { replacements, sha256: sha256(edited.as_bytes()), warning: None })
 }
 
 fn check_size(bytes: usize) -> Result<()> {
@@ -92,14 +94,14 @@ fn check_unchanged(present: Option<&[u8]>, expected: &str, name: &str) -> Result
 }
 
 /// Opens the file under an exclusive `flock`, which is held until it is closed.
-fn lock(access: &WorkspaceFiles<'_>, path: &WorkspacePath) -> Result<(File, Stat)> {
+fn lock(files: &WorkspaceFiles<'_>, path: &WorkspacePath) -> Result<(File, Stat)> {
     let deadline = Instant::now() + FILE_LOCK;
     loop {
-        let (file, stat) = access.open(path)?;
+        let (file, stat) = files.open(path)?;
         let is_taken =
             rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK);
         // Whoever held the lock may have replaced the file.
-        if !is_taken && access.tree.root.stat(path.path()).is_ok_and(|now| now.st_ino == stat.st_ino) {
+        if !is_taken && files.tree.root.stat(path.path()).is_ok_and(|now| now.st_ino == stat.st_ino) {
             return Ok((file, stat));
         } else if Instant::now() > deadline {
             return Err(Code::LockConflict.with(path.path().display()));
@@ -109,14 +111,14 @@ fn lock(access: &WorkspaceFiles<'_>, path: &WorkspacePath) -> Result<(File, Stat
 }
 
 fn replace(
-    access: &WorkspaceFiles<'_>,
+    files: &WorkspaceFiles<'_>,
     path: &WorkspacePath,
     content: &[u8],
     old: Option<&Stat>,
     umask: u32,
 ) -> Result<()> {
     let (parent, name) = dir::split(path.path()).map_err(|error| path.failure(error))?;
-    let parent = access.tree.root.make_dirs(parent).map_err(|error| path.failure(error))?;
+    let parent = files.tree.root.make_dirs(parent).map_err(|error| path.failure(error))?;
     let fill = |file: &mut File| {
         if let Some(old) = old {
             let owned = std::os::unix::fs::fchown(&*file, Some(old.st_uid), Some(old.st_gid));

@@ -8,12 +8,12 @@ use std::os::fd::OwnedFd;
 const HALF: usize = CAPTURE_BYTES / 2;
 /// Leaves room within the limit for the line that marks a cut.
 const MARK_BYTES: usize = 64;
-const READS_PER_TURN: usize = 32;
+const READS_PER_ROUND: usize = 32;
 
 #[derive(PartialEq)]
 pub enum Reading {
     Drained,
-    /// There is more, left for the next turn.
+    /// There is more, left for the loop's next round.
     Unfinished,
     Closed,
 }
@@ -21,7 +21,7 @@ pub enum Reading {
 /// Reads a non-blocking pipe, passing each piece to `sink`.
 pub fn read_pipe(pipe: &OwnedFd, mut sink: impl FnMut(&[u8])) -> Reading {
     let mut buffer = [std::mem::MaybeUninit::uninit(); 64 << 10];
-    for _ in 0..READS_PER_TURN {
+    for _ in 0..READS_PER_ROUND {
         match rustix::io::read(pipe, &mut buffer) {
             Ok((piece, _)) if !piece.is_empty() => sink(piece),
             Err(Errno::AGAIN) => return Reading::Drained,
@@ -31,7 +31,7 @@ pub fn read_pipe(pipe: &OwnedFd, mut sink: impl FnMut(&[u8])) -> Reading {
     Reading::Unfinished
 }
 
-/// Takes the whole characters from the start of `bytes`, leaving one that is only begun.
+/// Takes the whole characters from the start of `bytes`, and leaves one whose last bytes are still to come.
 pub fn take_text(bytes: &mut Vec<u8>) -> String {
     let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
     let begun = if str::from_utf8(last).is_err_and(|error| error.error_len().is_none()) { last.len() } else { 0 };
@@ -61,13 +61,13 @@ impl Capture {
         self.omitted += excess;
     }
 
-    /// At most the last `limit` bytes, which stay.
+    /// A copy of at most the last `limit` bytes.
     pub fn tail(&self, limit: usize) -> String {
         let all: Vec<u8> = self.start.iter().chain(&self.end).copied().collect();
         String::from_utf8_lossy(&all[all.len().saturating_sub(limit)..]).into()
     }
 
-    /// What has come since the last time, and whether its middle was cut.
+    /// Takes what has come since the last call, and says whether its middle was cut.
     pub fn take(&mut self) -> (String, bool) {
         let (mut bytes, omitted) = (std::mem::take(&mut self.start), std::mem::take(&mut self.omitted));
         if omitted > 0 {

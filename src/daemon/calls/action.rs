@@ -1,0 +1,261 @@
+//! Validating a request, and saying what it is about for the audit log.
+
+use crate::daemon::allowed::AllowChange;
+use crate::daemon::gate::Act;
+use crate::policy::hosts::AllowRule;
+use crate::protocol::control::{self, Allow, Env, HostToolCall, HostToolVerdict, Port, Request, Run, ToolCall};
+use crate::protocol::error::Context;
+use crate::protocol::limits::DEFAULT_EXEC_TIMEOUT;
+use crate::protocol::runner::Stdio;
+use crate::protocol::text::{OsText, shorten};
+use crate::protocol::tools::{self, Input, Tool};
+use crate::protocol::{Code, Result};
+use crate::services::audit::redact;
+use crate::workspace::StartFolder;
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+const SUBJECT_CHARS: usize = 400;
+
+/// A request that has been checked. It needs no file to do so.
+pub struct Validated {
+    pub action: Result<Action>,
+    /// Absent for a request that is not audited.
+    pub description: Option<Description>,
+}
+
+/// What a call is about, with nothing secret in it.
+pub struct Description {
+    pub tool: String,
+    pub subject: String,
+}
+
+pub enum Action {
+    Status(IfDown),
+    StatusAll,
+    Down,
+    DownAll,
+    Unpublish(u16),
+    Explain { argv: Vec<String>, stderr: String },
+    HostTool(HostToolCall),
+    Work(Work, IfDown),
+}
+
+/// What a caller wants when the realm is not up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfDown {
+    /// Start it, or wait for the start that is under way.
+    Start,
+    Leave,
+}
+
+/// What a session does for a call that has been let through.
+pub enum Work {
+    /// Nothing but the start.
+    Up,
+    Command(CommandRequest),
+    Job(tools::Job),
+    Publish {
+        port: u16,
+        host_port: u16,
+    },
+    Allow(AllowChange),
+    Files(FileWork),
+    /// The verdict on an agent host's tool, where no path has to be checked.
+    Verdict(Result<HostToolVerdict>),
+}
+
+pub enum FileWork {
+    Read(tools::Read),
+    List(tools::List),
+    Glob(tools::Glob),
+    Diff(tools::Diff),
+    /// The text is the change's label in history.
+    Write(tools::Write, String),
+    Edit(tools::Edit, String),
+    /// The verdict stands if the paths pass.
+    HostTool(HostToolCall, HostToolVerdict),
+    /// A diff comes with the file to write it into.
+    History(control::History, Option<OwnedFd>),
+}
+
+pub struct CommandRequest {
+    pub argv: Vec<OsText>,
+    /// Its redacted command line.
+    pub label: String,
+    pub env: BTreeMap<String, String>,
+    /// `None` is the caller's own folder.
+    pub folder: Option<StartFolder>,
+    pub timeout: Option<Duration>,
+    pub output: Output,
+    /// It came as a `script`, which the policy may forbid.
+    pub is_script: bool,
+}
+
+pub enum Output {
+    /// The caller's own pipes or terminal.
+    Callers(Stdio, Vec<OwnedFd>),
+    Captured {
+        stdin: Option<String>,
+        is_streamed: bool,
+        is_job: bool,
+    },
+}
+
+impl Work {
+    /// What the gate takes it for. `None` for work that goes ahead in any state and under any settings.
+    pub fn act(&self) -> Option<Act> {
+        match self {
+            Self::Command(_) | Self::Publish { .. } => Some(Act::Command),
+            Self::Files(FileWork::Write(..) | FileWork::Edit(..)) => Some(Act::Write),
+            Self::Files(FileWork::Read(_) | FileWork::List(_) | FileWork::Glob(_) | FileWork::Diff(_)) => {
+                Some(Act::Read)
+            }
+            Self::Up | Self::Job(_) => Some(Act::Read),
+            Self::Files(FileWork::HostTool(..) | FileWork::History(..)) | Self::Allow(_) | Self::Verdict(_) => None,
+        }
+    }
+}
+
+/// `caller` is the caller's environment, and `shell` the program that runs a `script`.
+pub fn validate(request: Request, mut fds: Vec<OwnedFd>, caller: &Env, shell: &str) -> Validated {
+    match request {
+        Request::Up => unaudited(Action::Work(Work::Up, IfDown::Start)),
+        Request::Down => unaudited(Action::Down),
+        Request::DownAll => unaudited(Action::DownAll),
+        Request::StatusAll => unaudited(Action::StatusAll),
+        Request::Explain { argv, stderr } => unaudited(Action::Explain { argv: words(&argv), stderr }),
+        Request::Tool(call) => validate_tool(&call, shell),
+        Request::Run(run) => validate_run(run, fds, caller),
+        Request::Allow(allow) => validate_allow(allow),
+        Request::Port(Port::Remove { port }) => {
+            audited("port", format!("--remove {port}"), Ok(Action::Unpublish(port)))
+        }
+        Request::Port(Port::Publish { port, host_port }) => {
+            let host_port = host_port.unwrap_or(port);
+            let action = Action::Work(Work::Publish { port, host_port }, IfDown::Start);
+            audited("port", format!("{port}:{host_port}"), Ok(action))
+        }
+        Request::History(request) => {
+            let undoes_to = match &request {
+                control::History::Undo(undo) if !undo.dry_run => Some(undo.selection.point.clone().unwrap_or_default()),
+                _ => None,
+            };
+            let action = Action::Work(Work::Files(FileWork::History(request, fds.pop())), IfDown::Leave);
+            match undoes_to {
+                Some(point) => audited("undo", point, Ok(action)),
+                None => unaudited(action),
+            }
+        }
+        Request::HostTool(call) => {
+            let paths = [&call.writes[..], &call.reads].concat().join(" ");
+            let tool = shorten(&call.tool, 80).into_owned();
+            audited(&tool, shorten(&paths, SUBJECT_CHARS).into(), Ok(Action::HostTool(call)))
+        }
+    }
+}
+
+fn unaudited(action: Action) -> Validated {
+    Validated { action: Ok(action), description: None }
+}
+
+fn audited(tool: &str, subject: String, action: Result<Action>) -> Validated {
+    Validated { action, description: Some(Description { tool: tool.into(), subject }) }
+}
+
+pub fn words(argv: &[OsText]) -> Vec<String> {
+    argv.iter().map(|word| word.lossy().into()).collect()
+}
+
+fn validate_tool(call: &ToolCall, shell: &str) -> Validated {
+    let tool = match Tool::named(&call.name) {
+        Ok(tool) => tool,
+        Err(error) => return Validated { action: Err(error), description: None },
+    };
+    let input = match tool.parse(&call.input) {
+        Ok(input) => input,
+        Err(error) => return audited(tool.name, String::new(), Err(error)),
+    };
+    let if_down = if call.attach { IfDown::Start } else { IfDown::Leave };
+    let short = |text: &str| shorten(text, SUBJECT_CHARS).into_owned();
+    let label = |path: &str| format!("{} {}", tool.name, short(path));
+    let (subject, work) = match input {
+        Input::Status(_) => return unaudited(Action::Status(if_down)),
+        Input::Retry(_) => return unaudited(Action::Work(Work::Up, IfDown::Start)),
+        Input::Exec(exec) => {
+            let request = exec_request(exec, call.stream, shell);
+            (request.label.clone(), Work::Command(request))
+        }
+        Input::Job(job) => {
+            let subject = format!("{:?} {}", job.action, job.id.as_deref().unwrap_or_default());
+            (short(&subject.to_lowercase()), Work::Job(job))
+        }
+        Input::Read(read) => (short(&read.path), Work::Files(FileWork::Read(read))),
+        Input::List(list) => (short(list.path.as_deref().unwrap_or(".")), Work::Files(FileWork::List(list))),
+        Input::Glob(glob) => (short(&glob.pattern), Work::Files(FileWork::Glob(glob))),
+        Input::Diff(diff) => (short(diff.r#ref.as_deref().unwrap_or("start")), Work::Files(FileWork::Diff(diff))),
+        Input::Write(write) => {
+            let (subject, label) = (short(&write.path), label(&write.path));
+            (subject, Work::Files(FileWork::Write(write, label)))
+        }
+        Input::Edit(edit) => {
+            let (subject, label) = (short(&edit.path), label(&edit.path));
+            (subject, Work::Files(FileWork::Edit(edit, label)))
+        }
+    };
+    audited(tool.name, subject, Ok(Action::Work(work, if_down)))
+}
+
+fn exec_request(exec: tools::Exec, is_streamed: bool, shell: &str) -> CommandRequest {
+    let argv = match exec.script {
+        Some(script) => vec![shell.into(), "-c".into(), script],
+        None => exec.argv,
+    };
+    let values: Vec<&str> = exec.env.values().map(String::as_str).collect();
+    let default_timeout = if exec.background { None } else { Some(DEFAULT_EXEC_TIMEOUT) };
+    CommandRequest {
+        label: redact::command(&argv, &values),
+        argv: argv.into_iter().map(OsText::from).collect(),
+        env: exec.env,
+        folder: Some(exec.cwd.map_or(StartFolder::Root, StartFolder::Named)),
+        timeout: exec.timeout_ms.map(Duration::from_millis).or(default_timeout),
+        output: Output::Captured { stdin: exec.stdin, is_streamed, is_job: exec.background },
+        is_script: exec.shell,
+    }
+}
+
+fn validate_run(run: Run, fds: Vec<OwnedFd>, caller: &Env) -> Validated {
+    // The caller's shell may have put the value of one of its secrets into an argument.
+    let secret_variables = caller.0.iter().filter(|(name, _)| redact::is_secret_name(&name.lossy()));
+    let mut secrets: Vec<&str> = secret_variables.filter_map(|(_, value)| value.0.to_str()).collect();
+    secrets.extend(run.env.values().map(String::as_str));
+    let label = redact::command(&words(&run.argv), &secrets);
+    let request = CommandRequest {
+        argv: run.argv,
+        label: label.clone(),
+        env: run.env,
+        folder: None,
+        timeout: run.timeout_ms.map(Duration::from_millis),
+        output: Output::Callers(run.stdio, fds),
+        is_script: false,
+    };
+    audited("exec", label, Ok(Action::Work(Work::Command(request), IfDown::Start)))
+}
+
+fn validate_allow(allow: Allow) -> Validated {
+    let action = |change| Action::Work(Work::Allow(change), IfDown::Leave);
+    let parse = |host: &String| AllowRule::parse(host).or_code(Code::SchemaInvalid, "allow");
+    match allow {
+        Allow::List => unaudited(action(AllowChange::None)),
+        Allow::Add { hosts, address, private } => {
+            let rules =
+                hosts.iter().map(|host| Ok(AllowRule { address, private, ..parse(host)? })).collect::<Result<_>>();
+            audited("allow", hosts.join(" "), rules.map(AllowChange::Add).map(action))
+        }
+        Allow::Remove(hosts) => {
+            let rules = hosts.iter().map(parse).collect::<Result<_>>();
+            audited("allow", format!("--remove {}", hosts.join(" ")), rules.map(AllowChange::Remove).map(action))
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Calls: what each asks for, how far it has got, and its answer.
+
+pub mod action;
+mod outbox;
+pub mod stage;
+mod table;
+
+pub use outbox::Outgoing;
+pub use table::{Calls, Client};

@@ -1,0 +1,502 @@
+//! The one path that every call takes: validate, look up, check the settings, start, gate, audit, run. The methods
+//! below are in that order. The table of calls audits each answer.
+//!
+//! Where a step has to wait, the call is left in a `Stage`, and `resume` or `ready` takes it on from there.
+
+use super::allowed::{self, AllowResult, Allowed};
+use super::auditor::Auditor;
+use super::calls::action::{self, Action, FileWork, IfDown, Validated, Work};
+use super::calls::stage::{Stage, Unrouted};
+use super::calls::{Calls, Client, Outgoing};
+use super::commands::{Drains, Jobs};
+use super::gate::{self, Verdict};
+use super::ids::{ClientId, SessionKey};
+use super::lookup::{Lookup, Query};
+use super::machine::Event;
+use super::reactor::{FolderQueues, Poller, Source, Waker};
+use super::sessions::{Match, Session, Sessions};
+use crate::policy::dirs::Dirs;
+use crate::protocol::control::{HostToolCall, HostToolVerdict, Request};
+use crate::protocol::ids::CallId;
+use crate::protocol::limits::CALLS_PER_SESSION;
+use crate::protocol::results::{RunResult, UnpublishedPort};
+use crate::protocol::runner::ExitStatus;
+use crate::protocol::state::State;
+use crate::protocol::{Code, Result};
+use crate::workspace::FailedCommand;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// What comes back from a folder's queue.
+enum Finished {
+    Lookup(CallId, Result<Box<Lookup>>),
+    Allow(CallId, SessionKey, Result<(AllowResult, Vec<String>)>),
+}
+
+pub struct Dispatcher {
+    dirs: Dirs,
+    /// The program that runs a `script`.
+    shell: &'static str,
+    calls: Calls,
+    sessions: Sessions,
+    drains: Drains,
+    queues: FolderQueues<Finished>,
+    /// The daemon has been told to exit, and starts no more sandboxes.
+    is_closing: bool,
+}
+
+impl Dispatcher {
+    pub fn new(dirs: Dirs, auditor: &Auditor, poller: &Poller, waker: &Waker) -> Self {
+        Self {
+            dirs,
+            shell: crate::sandbox::script_shell(),
+            calls: Calls::new(auditor.clone(), waker),
+            sessions: Sessions::new(auditor.clone(), poller.clone(), waker),
+            drains: Drains::new(poller.clone()),
+            queues: FolderQueues::new(waker),
+            is_closing: false,
+        }
+    }
+
+    /// Takes in a request, which the client has given `number`.
+    pub fn request(&mut self, client: Rc<Client>, number: u64, folder: PathBuf, request: Request, fds: Vec<OwnedFd>) {
+        let request = action::validate(request, fds, &client.env, self.shell);
+        let id = self.calls.add(client, number, folder);
+        match request.action {
+            Ok(Action::DownAll) => {
+                self.close();
+                self.calls.set_stage(id, Stage::AwaitingExit);
+            }
+            Ok(Action::StatusAll) => {
+                self.sessions.iter_mut().filter(|session| session.state().is_live()).for_each(Session::check_move);
+                self.calls.set_stage(id, Stage::MoveCheckOfAll(Unrouted { request, is_move_checked: true }));
+            }
+            _ => self.or_fail(id, |this| this.look_up(id, Unrouted { request, is_move_checked: false })),
+        }
+    }
+
+    /// Has the call's folder, settings and records read, off the loop.
+    fn look_up(&mut self, id: CallId, unrouted: Unrouted) -> Result<()> {
+        let call = self.calls.get(id).ok_or(Code::Cancelled)?;
+        let query = Query {
+            folder: call.folder.clone(),
+            env: call.client.env.clone(),
+            policy: call.client.caller.policy.clone(),
+            daemon_dirs: self.dirs.clone(),
+            wants_all_records: matches!(unrouted.request.action, Ok(Action::StatusAll)),
+        };
+        self.queues.run(&call.folder, move || Finished::Lookup(id, Lookup::gather(query).map(Box::new)))?;
+        self.calls.set_stage(id, Stage::Lookup(unrouted));
+        Ok(())
+    }
+
+    /// Finds the call's session, if it has one.
+    fn find_session(&mut self, id: CallId, lookup: &Lookup) -> Result<()> {
+        let Some(Stage::Lookup(unrouted)) = self.calls.take_stage(id) else { return Ok(()) };
+        match (&lookup.folder, &unrouted.request.action) {
+            (Ok(folder), _) => self.calls.set_folder(id, folder.clone()),
+            // A workspace that has been deleted can still be taken down.
+            (Err(_), Ok(Action::Down | Action::StatusAll)) => {}
+            (Err(error), _) => return Err(error.clone()),
+        }
+        let key = match self.sessions.find(lookup) {
+            Match::None => None,
+            Match::Found(key) => Some(key),
+            Match::MaybeMoved(_) if unrouted.is_move_checked => {
+                self.sessions.find_after_move_check(lookup, &mut self.calls)
+            }
+            Match::MaybeMoved(key) => {
+                self.session(key)?.check_move();
+                self.calls.set_session(id, Some(key));
+                self.calls.set_stage(id, Stage::MoveCheck(Unrouted { is_move_checked: true, ..unrouted }));
+                return Ok(());
+            }
+        };
+        self.calls.set_session(id, key);
+        let Validated { action, description } = unrouted.request;
+        if let Some(description) = description {
+            let workspace = key.and_then(|key| self.sessions.get(key)).map(|session| &session.config().path);
+            self.calls.describe(id, description, workspace.unwrap_or(&lookup.workspace));
+        }
+        self.route(id, key, action?, lookup)
+    }
+
+    fn route(&mut self, id: CallId, key: Option<SessionKey>, action: Action, lookup: &Lookup) -> Result<()> {
+        let session = key.and_then(|key| self.sessions.get_mut(key));
+        match (action, session) {
+            (Action::Work(work, if_down), _) => return self.check_settings(id, key, work, if_down, lookup),
+            (Action::HostTool(call), _) => return self.judge_host_tool(id, key, call, lookup),
+            (Action::Down | Action::DownAll, _) => return self.down(id, key, lookup),
+            // A frontend that has only just called `up` wants to hear how that went.
+            (Action::Status(IfDown::Start), Some(session)) if session.state() == State::Connecting => {
+                self.calls.set_stage(id, Stage::AwaitingStatus(queue_time(session)));
+            }
+            (Action::Status(_), _) => self.calls.finish(id, Ok(self.sessions.status(key, lookup))),
+            (Action::StatusAll, _) => self.calls.finish(id, Ok(self.sessions.all_statuses(lookup))),
+            (Action::Unpublish(port), session) => {
+                if let Some(sandbox) = session.and_then(Session::sandbox) {
+                    sandbox.egress.unpublish(port);
+                }
+                self.calls.finish(id, Ok(UnpublishedPort { port }));
+            }
+            (Action::Explain { .. }, None) => return Err(Code::RealmUnbound.into()),
+            (Action::Explain { argv, stderr }, Some(session)) => {
+                session.explain(id, FailedCommand { folder: lookup.folder.clone()?, argv, stderr }, &mut self.calls);
+            }
+        }
+        Ok(())
+    }
+
+    fn down(&mut self, id: CallId, key: Option<SessionKey>, lookup: &Lookup) -> Result<()> {
+        let status = self.sessions.status(key, lookup);
+        if status.state == State::Unbound {
+            self.calls.finish(id, Ok(status));
+            return Ok(());
+        }
+        // A failure that only the record knows of is cleared by the same path as any other.
+        let key = key.map_or_else(|| self.sessions.add(lookup, lookup.config_for_down()), Ok)?;
+        self.sessions.get_mut(key).ok_or(Code::RealmUnbound)?.apply(Event::Down, &mut self.calls);
+        self.calls.set_session(id, Some(key));
+        self.calls.set_stage(id, Stage::AwaitingDown);
+        Ok(())
+    }
+
+    /// Judges a call of an agent host's own tool. It never starts the realm.
+    fn judge_host_tool(
+        &mut self,
+        id: CallId,
+        key: Option<SessionKey>,
+        call: HostToolCall,
+        lookup: &Lookup,
+    ) -> Result<()> {
+        let session = key.and_then(|key| self.sessions.get(key));
+        let session_id = session.and_then(Session::session_id);
+        let Some(session) = session.filter(|session| session.state() == State::Active) else {
+            let verdict = gate::judge_while_inactive(&call, &self.sessions.status(key, lookup));
+            self.calls.audit_start(id, session_id, Work::Verdict(verdict));
+            return Ok(());
+        };
+        let settings = &session.config().settings;
+        lookup.compare_settings(settings)?;
+        let warning = gate::judge_uncontained(&call, settings.policy.mode)?;
+        let verdict = HostToolVerdict { label: State::Active.label().into(), warning };
+        let (is_change, has_paths) = (gate::is_change(&call), !call.reads.is_empty() || !call.writes.is_empty());
+        let work = if has_paths { Work::Files(FileWork::HostTool(call, verdict)) } else { Work::Verdict(Ok(verdict)) };
+        if is_change {
+            self.calls.audit_start(id, session_id, work);
+            return Ok(());
+        }
+        self.run(id, work)
+    }
+
+    /// Makes sure that the call has a session, and that its settings are the ones that the caller's files ask for.
+    fn check_settings(
+        &mut self,
+        id: CallId,
+        key: Option<SessionKey>,
+        work: Work,
+        if_down: IfDown,
+        lookup: &Lookup,
+    ) -> Result<()> {
+        let key = key.map_or_else(|| self.sessions.add(lookup, lookup.config.clone()?), Ok)?;
+        self.calls.set_session(id, Some(key));
+        if self.calls.select(|call| call.session == Some(key)).len() > CALLS_PER_SESSION {
+            return Err(Code::TooBusy.with(format_args!("{CALLS_PER_SESSION} calls are under way in this workspace")));
+        }
+        let session = self.sessions.get_mut(key).ok_or(Code::RealmUnbound)?;
+        if !session.state().is_live() {
+            session.configure(lookup.config.clone()?, lookup.workspace_id());
+        } else if work.act().is_some()
+            && let Some(notice) = lookup.compare_settings(&session.config().settings)?
+        {
+            self.calls.notify(id, notice);
+        }
+        if matches!(&work, Work::Command(command) if command.is_script)
+            && !session.config().settings.policy.shell_enabled
+        {
+            let fix = r#"pass `argv`, or have the user add to policy.json: "shellEnabled": true"#;
+            return Err(Code::ShellNotAllowed.with("`script` needs `shellEnabled`").fix(fix));
+        }
+        match if_down {
+            IfDown::Start => self.start(id, key, work),
+            IfDown::Leave => self.gate(id, key, work),
+        }
+    }
+
+    /// Starts the realm if it is not up.
+    fn start(&mut self, id: CallId, key: SessionKey, work: Work) -> Result<()> {
+        let session = self.sessions.get_mut(key).ok_or(Code::RealmUnbound)?;
+        match session.state() {
+            State::Active | State::Degraded => return self.gate(id, key, work),
+            _ if self.is_closing => return Err(Code::RealmStopping.into()),
+            State::Stopping => {
+                let request = Validated { action: Ok(Action::Work(work, IfDown::Start)), description: None };
+                self.calls.set_stage(id, Stage::AwaitingStop(Unrouted { request, is_move_checked: false }));
+            }
+            State::Unbound | State::Error | State::Connecting => {
+                session.apply(Event::Up, &mut self.calls);
+                self.calls.set_stage(id, Stage::AwaitingStart(work));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the call go on to its audit record, if the realm's state and mode allow it.
+    fn gate(&mut self, id: CallId, key: SessionKey, work: Work) -> Result<()> {
+        let session = self.sessions.get(key).ok_or(Code::RealmUnbound)?;
+        match verdict(&work, session) {
+            Verdict::Run | Verdict::Warn => self.calls.audit_start(id, session.session_id(), work),
+            Verdict::Wait => self.calls.set_stage(id, Stage::AtGate(work, queue_time(session))),
+            Verdict::Refuse => return Err(session.refusal()),
+        }
+        Ok(())
+    }
+
+    /// Hands the call to its session.
+    fn run(&mut self, id: CallId, work: Work) -> Result<()> {
+        let key = self.calls.get(id).and_then(|call| call.session);
+        let (calls, session) = (&mut self.calls, key.and_then(|key| self.sessions.get_mut(key)));
+        let (work, session) = match (work, session) {
+            (Work::Verdict(verdict), _) => {
+                calls.finish(id, verdict);
+                return Ok(());
+            }
+            (work, session) => (work, session.ok_or(Code::RealmUnbound)?),
+        };
+        // The state may have changed while the audit record was being written.
+        let warning = match verdict(&work, session) {
+            Verdict::Run => None,
+            Verdict::Warn => Some(gate::warning(&session.status())),
+            Verdict::Wait | Verdict::Refuse => return Err(session.refusal()),
+        };
+        match work {
+            Work::Up | Work::Verdict(_) => calls.finish(id, Ok(session.status())),
+            Work::Command(request) => session.run_command(id, request, calls),
+            Work::Files(work) => session.work_on_files(id, work, warning, calls),
+            Work::Job(input) => match session.sandbox() {
+                Some(sandbox) => sandbox.call_job_tool(id, &input, calls),
+                None => Jobs::answer_without_sandbox(id, &input, calls),
+            },
+            Work::Publish { port, host_port } => {
+                calls.finish(id, session.sandbox().ok_or(Code::RealmNotActive)?.egress.publish(port, host_port));
+            }
+            // It does not go to the worker, where it could wait for minutes behind a first checkpoint.
+            Work::Allow(change) => {
+                let (key, config) = (session.key(), session.config().clone());
+                let update = move || Finished::Allow(id, key, allowed::update(&config, change));
+                self.queues.run(&session.config().state_folder(), update)?;
+                calls.set_stage(id, Stage::Working);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_allow(&mut self, id: CallId, key: SessionKey, outcome: Result<(AllowResult, Vec<String>)>) -> Result<()> {
+        let (result, notices) = outcome?;
+        self.session(key)?.set_allowed(Allowed { allow: result.allowed.clone() });
+        notices.into_iter().for_each(|notice| self.calls.notify(id, notice));
+        self.calls.finish(id, Ok(result));
+        Ok(())
+    }
+
+    /// Handles a descriptor that has become ready.
+    pub fn ready(&mut self, source: Source) {
+        let calls = &mut self.calls;
+        match source {
+            Source::Waker => self.read_mailboxes(),
+            Source::Drain(id) => self.drains.read(id),
+            Source::Output(id, stream) => {
+                let mut sandboxes = self.sessions.iter_mut().filter_map(Session::sandbox);
+                if let Some(sandbox) = sandboxes.find(|sandbox| sandbox.has_command(id)) {
+                    sandbox.read_output(id, stream, calls);
+                }
+            }
+            Source::Runner(key) => {
+                if let Some(session) = self.sessions.get_mut(key) {
+                    session.read_runner(calls, &mut self.drains);
+                }
+            }
+            Source::Egress(key) => {
+                if let Some(session) = self.sessions.get_mut(key) {
+                    session.poll_egress();
+                }
+            }
+            Source::Inotify(key) => {
+                if let Some(sandbox) = self.sessions.get_mut(key).and_then(Session::sandbox) {
+                    sandbox.note_change();
+                }
+            }
+            Source::Listener | Source::Signals | Source::Client(_) => {}
+        }
+    }
+
+    fn read_mailboxes(&mut self) {
+        while self.sessions.handle_next_event(&mut self.calls) {}
+        // Calls that were waiting go on before newer ones, so that one client's calls run in the order sent.
+        self.resume_waiting_calls();
+        while let Some(finished) = self.queues.next_finished() {
+            match finished {
+                Finished::Lookup(id, lookup) => self.or_fail(id, |this| this.find_session(id, &*lookup?)),
+                Finished::Allow(id, key, outcome) => self.or_fail(id, |this| this.finish_allow(id, key, outcome)),
+            }
+        }
+        while let Some((id, work)) = self.calls.next_audited() {
+            self.or_fail(id, |this| this.run(id, work));
+        }
+    }
+
+    /// Does what is due after a round of events. Returns the frames to send.
+    pub fn end_round(&mut self, now: Instant) -> Vec<Outgoing> {
+        for session in self.sessions.iter_mut().filter(|session| session.deadline().is_some_and(|at| at <= now)) {
+            session.expire(now, &mut self.calls);
+        }
+        self.sessions.remove_ended(&mut self.calls);
+        self.resume_waiting_calls();
+        for id in self.calls.overdue(now) {
+            self.or_fail(id, |this| this.time_out(id));
+        }
+        self.sessions.remove_ended(&mut self.calls);
+        self.calls.take_outgoing()
+    }
+
+    fn resume_waiting_calls(&mut self) {
+        let sessions = &self.sessions;
+        let can_go_on = self.calls.select(|call| match (&call.stage, call.session.and_then(|key| sessions.get(key))) {
+            (Stage::MoveCheck(_), Some(session)) => !session.is_checking_move(),
+            (Stage::MoveCheckOfAll(_), _) => !sessions.iter().any(Session::is_checking_move),
+            (Stage::AwaitingStop(_) | Stage::AwaitingDown, Some(session)) => session.state() != State::Stopping,
+            (Stage::AwaitingStart(_) | Stage::AtGate(..) | Stage::AwaitingStatus(_), Some(session)) => {
+                session.state() != State::Connecting
+            }
+            (Stage::AwaitingExit, _) => self.have_sessions_ended(),
+            _ => false,
+        });
+        for id in can_go_on {
+            self.or_fail(id, |this| this.resume(id));
+        }
+    }
+
+    /// Takes on a call whose wait is over.
+    fn resume(&mut self, id: CallId) -> Result<()> {
+        let session = self.calls.get(id).and_then(|call| self.sessions.get_mut(call.session?));
+        match (self.calls.take_stage(id), session) {
+            (Some(Stage::MoveCheck(call) | Stage::MoveCheckOfAll(call) | Stage::AwaitingStop(call)), _) => {
+                self.look_up(id, call)?;
+            }
+            (Some(Stage::AwaitingStart(_)), Some(session)) if !session.state().is_live() => {
+                return Err(session.status().cause.unwrap_or_else(|| session.refusal()));
+            }
+            (Some(Stage::AwaitingStart(work) | Stage::AtGate(work, _)), Some(session)) => {
+                let key = session.key();
+                self.gate(id, key, work)?;
+            }
+            (Some(Stage::AwaitingStatus(_)), Some(session)) => self.calls.finish(id, Ok(session.status())),
+            (Some(Stage::AwaitingDown), Some(session)) => session.answer_when_stored(id, &mut self.calls),
+            (Some(Stage::AwaitingExit), _) => match self.sessions.iter().find(|session| session.is_stalled()) {
+                Some(session) => return Err(session.stall_error()),
+                None => self.calls.finish(id, Ok(())),
+            },
+            _ => return Err(Code::RealmUnbound.into()),
+        }
+        Ok(())
+    }
+
+    /// Deals with a call that has been in one stage for too long.
+    fn time_out(&mut self, id: CallId) -> Result<()> {
+        let call = self.calls.get(id).ok_or(Code::Cancelled)?;
+        let error = call.stage.timeout_error(&call.folder);
+        let session = call.session.and_then(|key| self.sessions.get_mut(key));
+        match (self.calls.take_stage(id), session) {
+            // A session that is busy is listed as it was last seen.
+            (Some(Stage::MoveCheckOfAll(call)), _) => self.look_up(id, call)?,
+            (Some(Stage::AwaitingStatus(_)), Some(session)) => self.calls.finish(id, Ok(session.status())),
+            (Some(Stage::AwaitingJob(_)), Some(session)) => {
+                session.sandbox().ok_or(error)?.stop_waiting_for_job(id, &mut self.calls);
+            }
+            (Some(Stage::AtGate(..)), Some(session)) => return Err(session.refusal()),
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Passes on a signal that the client got while its request `number` was under way.
+    pub fn signal(&mut self, client: ClientId, number: u64, signal: i32) {
+        let is_fatal = ![libc::SIGSTOP, libc::SIGCONT, libc::SIGWINCH].contains(&signal);
+        for id in self.calls.select(|call| call.client.id == client && call.request == number) {
+            let Some(call) = self.calls.get(id) else { continue };
+            if call.stage.can_be_dropped() && is_fatal {
+                let ending = ExitStatus::Signalled(signal as u8);
+                self.calls.finish(id, Ok(RunResult { exit_code: ending.exit_code(), ending, denials: Vec::new() }));
+            } else if let Some(sandbox) = call.session.and_then(|key| self.sessions.get_mut(key)?.sandbox()) {
+                sandbox.signal(id, signal);
+            }
+        }
+    }
+
+    /// Ends the client's request `number`, or all of its requests. Work on files that has begun is left to finish.
+    pub fn cancel(&mut self, client: ClientId, number: Option<u64>) {
+        for id in
+            self.calls.select(|call| call.client.id == client && number.is_none_or(|number| call.request == number))
+        {
+            let Some(call) = self.calls.get(id) else { continue };
+            if call.stage.can_be_dropped() {
+                self.calls.fail(id, Code::Cancelled.into());
+            } else if let Some(sandbox) = call.session.and_then(|key| self.sessions.get_mut(key)?.sandbox()) {
+                sandbox.cancel(id);
+            }
+        }
+    }
+
+    /// Takes a pipe that a client's command has left to a background process.
+    pub fn drain(&mut self, pipe: OwnedFd) {
+        self.drains.add(pipe);
+    }
+
+    /// Ends every session. The daemon exits once they have gone.
+    pub fn close(&mut self) {
+        self.is_closing = true;
+        for session in self.sessions.iter_mut() {
+            session.apply(Event::Down, &mut self.calls);
+        }
+    }
+
+    /// A session whose worker has stalled counts as ended. Its sandbox has gone, and its record is as after a crash.
+    fn have_sessions_ended(&self) -> bool {
+        self.sessions.iter().all(|session| session.has_ended() || session.is_stalled())
+    }
+
+    pub fn has_closed(&self) -> bool {
+        self.is_closing && self.have_sessions_ended() && !self.calls.has_unsent_frames()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sessions.is_empty() && self.calls.is_empty()
+    }
+
+    /// When `end_round` next has something to do. With nothing running, that is never.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sessions.iter().filter_map(Session::deadline).chain(self.calls.deadline()).min()
+    }
+
+    fn session(&mut self, key: SessionKey) -> Result<&mut Session> {
+        self.sessions.get_mut(key).ok_or(Code::RealmUnbound.into())
+    }
+
+    /// Answers the call with the error of a step that fails.
+    fn or_fail(&mut self, id: CallId, step: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(error) = step(self) {
+            self.calls.fail(id, error);
+        }
+    }
+}
+
+fn verdict(work: &Work, session: &Session) -> Verdict {
+    work.act().map_or(Verdict::Run, |act| gate::gate(act, session.state(), session.config().settings.policy.mode))
+}
+
+/// How long a call waits for a realm that is connecting.
+fn queue_time(session: &Session) -> Duration {
+    Duration::from_millis(session.config().settings.policy.tool_queue_ms)
+}

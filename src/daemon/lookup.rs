@@ -1,0 +1,154 @@
+//! What the dispatcher needs to know from the filesystem about a call. It is gathered off the loop, in one go.
+
+use super::record::{self, Record};
+use crate::policy::dirs::Dirs;
+use crate::policy::{Policy, Settings, Sources, workspace};
+use crate::protocol::control::Env;
+use crate::protocol::state::{Mode, State};
+use crate::protocol::status::Status;
+use crate::protocol::{Code, Result};
+use crate::workspace::WorkspaceConfig;
+use crate::workspace::view::FolderId;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub struct Query {
+    /// The caller's folder, as the caller spells it.
+    pub folder: PathBuf,
+    pub env: Arc<Env>,
+    /// The file named with `--policy`.
+    pub policy: Option<PathBuf>,
+    pub daemon_dirs: Dirs,
+    /// Whether to read the record of every workspace too.
+    pub wants_all_records: bool,
+}
+
+pub struct Lookup {
+    /// The real path of the caller's folder.
+    pub folder: Result<PathBuf>,
+    /// That folder and each one above it, with what is there now.
+    pub ancestors: Vec<(PathBuf, Option<FolderId>)>,
+    /// The folder's workspace, unless a live session holds the folder.
+    pub workspace: PathBuf,
+    pub record: Result<Option<Record>>,
+    /// What a session in that workspace would start with.
+    pub config: Result<WorkspaceConfig>,
+    pub all_records: Vec<Record>,
+    /// What the caller's own files ask for.
+    settings: Result<Settings>,
+    /// For a caller who asks for no policy: the settings with each `--policy` file that a session around it was given.
+    inherited: Vec<(PathBuf, Result<Settings>)>,
+    dirs: Dirs,
+}
+
+impl Lookup {
+    /// It blocks on the filesystem.
+    pub fn gather(query: Query) -> Result<Self> {
+        // The state is the daemon's, and the settings are the caller's.
+        let Dirs { home, config, .. } = Dirs::from_env(&query.env)?;
+        let dirs = Dirs { home, config, ..query.daemon_dirs };
+
+        let folder = workspace::real_folder(&query.folder);
+        let known_as = folder.as_ref().unwrap_or(&query.folder);
+        let ancestors: Vec<_> = known_as.ancestors().map(|path| (path.to_owned(), FolderId::at(path))).collect();
+        let around = record::around(&dirs, known_as);
+        let workspace = record::workspace_among(&around, known_as, &dirs);
+        let record = record::load_or_follow(&dirs, &workspace);
+
+        let settings = Settings::load(&dirs, query.policy.as_deref());
+        let names_no_policy = settings.as_ref().is_ok_and(|settings| settings.policy_file().is_none());
+        let inherited = if names_no_policy { read_policies_of(&around, &dirs) } else { Vec::new() };
+        let all_records = if query.wants_all_records { Record::all(&dirs) } else { Vec::new() };
+
+        let config = start_settings(&settings, &inherited, &record).and_then(|settings| {
+            workspace::check(&workspace, &dirs.home, &settings.policy)?;
+            Ok(WorkspaceConfig {
+                path: workspace.clone(),
+                dirs: dirs.clone(),
+                settings: Arc::new(settings),
+                env: query.env,
+            })
+        });
+        Ok(Self { folder, ancestors, workspace, record, config, all_records, settings, inherited, dirs })
+    }
+
+    /// What is at the path of `workspace` now.
+    pub fn workspace_id(&self) -> Option<FolderId> {
+        self.ancestors.iter().find(|(path, _)| *path == self.workspace)?.1
+    }
+
+    /// Enough of a config to take a failed session down, which has to work when the settings or the folder do not.
+    pub fn config_for_down(&self) -> WorkspaceConfig {
+        let settings = self.settings.clone().unwrap_or_else(|_| Settings {
+            policy: Policy { mode: Mode::FailClosed, ..Policy::default() },
+            config: Default::default(),
+            sources: Sources { policy: None, config: None },
+        });
+        let (path, dirs) = (self.workspace.clone(), self.dirs.clone());
+        WorkspaceConfig { path, dirs, settings: Arc::new(settings), env: Arc::default() }
+    }
+
+    /// The status that this caller sees for a workspace with no sandbox.
+    pub fn dormant_status(&self, workspace: &Path, record: Option<&Record>) -> Status {
+        Status { daemon_pid: Some(std::process::id()), ..record::status_of(workspace, record, &self.settings) }
+    }
+
+    /// Refuses a caller whose files ask for other settings than the `running` ones.
+    ///
+    /// A caller who asks for no policy joins the session's. If that allows more than the defaults, this returns a notice.
+    pub fn compare_settings(&self, running: &Settings) -> Result<Option<String>> {
+        let own = self.settings.as_ref().map_err(Clone::clone)?;
+        let joined =
+            running.policy_file().filter(|file| own.policy_file().is_none() && !is_default_file(file, &self.dirs));
+        let asked_policy = match joined {
+            None => &own.policy,
+            Some(file) => match self.inherited.iter().find(|(read, _)| read == file) {
+                Some((_, settings)) => &settings.as_ref().map_err(Clone::clone)?.policy,
+                // The file has been removed, which changes nothing for a session that has it loaded.
+                None => &running.policy,
+            },
+        };
+        if *asked_policy != running.policy || own.config != running.config {
+            let source = running.policy_file().map_or("the default policy".into(), |file| file.display().to_string());
+            let error = Code::PolicyChanged
+                .with(format_args!("it was started with {source}, and policy or config differ from then"));
+            return Err(error.fix("run `realm restart`, which ends the commands running in it"));
+        }
+        let wider = joined.filter(|_| running.policy.widens_defaults());
+        Ok(wider
+            .map(|file| format!("this realm runs under {}, which allows more than the default policy", file.display())))
+    }
+}
+
+fn is_default_file(file: &Path, dirs: &Dirs) -> bool {
+    file == dirs.config.join("policy.json")
+}
+
+fn read_policies_of(records: &[Record], dirs: &Dirs) -> Vec<(PathBuf, Result<Settings>)> {
+    let mut found = Vec::new();
+    for record in records.iter().filter(|record| record.state != State::Unbound) {
+        if let Some(file) = record.policy.as_deref().filter(|file| !is_default_file(file, dirs))
+            && let Ok(sources) = Sources::read(dirs, Some(file))
+        {
+            found.push((file.to_owned(), Settings::parse(sources)));
+        }
+    }
+    found
+}
+
+/// The caller's own settings, unless the caller names no policy and a session failed here under a stricter mode.
+fn start_settings(
+    own: &Result<Settings>,
+    inherited: &[(PathBuf, Result<Settings>)],
+    record: &Result<Option<Record>>,
+) -> Result<Settings> {
+    let record = record.as_ref().map_err(Clone::clone)?;
+    let own = own.clone()?;
+    let failed = record.as_ref().filter(|record| record.orphaned().state == State::Error);
+    let earlier = failed.and_then(|record| inherited.iter().find(|(file, _)| Some(file) == record.policy.as_ref()));
+    // An earlier policy that has become invalid is passed over, so that it never blocks a plain `up`.
+    match earlier {
+        Some((_, Ok(earlier))) if earlier.policy.mode > own.policy.mode => Ok(earlier.clone()),
+        _ => Ok(own),
+    }
+}

@@ -1,0 +1,11 @@
+//! What the event loop is built from: its poller, and the means to hand work to other threads and hear back.
+
+mod mailbox;
+mod poller;
+mod queues;
+mod thread;
+
+pub use mailbox::{Mailbox, Waker};
+pub use poller::{Poller, Source, Stream};
+pub use queues::FolderQueues;
+pub use thread::TaskThread;

@@ -1,0 +1,303 @@
+//! A verified sandbox, as the loop holds it. A command goes through the methods below from top to bottom.
+
+use super::tasks::Task;
+use super::watch::{ChangeWatch, OUT_OF_WATCHES};
+use super::worker::Worker;
+use crate::daemon::auditor::SessionAudit;
+use crate::daemon::calls::Calls;
+use crate::daemon::calls::action::{CommandRequest, Output, words};
+use crate::daemon::calls::stage::Stage;
+use crate::daemon::commands::{Command, Commands, Drains, Jobs};
+use crate::daemon::ids::SessionKey;
+use crate::daemon::reactor::{Poller, Source, Stream};
+use crate::egress::Egress;
+use crate::protocol::control::ToClient;
+use crate::protocol::denial::Denial;
+use crate::protocol::error::Context;
+use crate::protocol::ids::CallId;
+use crate::protocol::results::ExecResult;
+use crate::protocol::runner::{ExitStatus, FromRunner, Spawn, Stdio};
+use crate::protocol::state::Backend;
+use crate::protocol::status::{Protection, Status};
+use crate::protocol::{Code, Error, Result, tools};
+use crate::services::audit;
+use crate::workspace::activity::{Actor, Processes};
+use crate::workspace::session_sandbox::CommandTemplate;
+use crate::workspace::{StartFolder, Started};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+const FRAMES_PER_ROUND: usize = 256;
+
+/// What was read back about the sandbox as it started.
+struct Verified {
+    backend: Backend,
+    runner_pid: i32,
+    protections: Vec<Protection>,
+    warnings: Vec<String>,
+    placeholders: Vec<PathBuf>,
+}
+
+pub struct ActiveSandbox {
+    session: SessionKey,
+    verified: Verified,
+    template: CommandTemplate,
+    commands: Commands,
+    jobs: Jobs,
+    pub egress: Egress,
+    watch: ChangeWatch,
+    /// What the runner last said was alive.
+    processes: Processes,
+    poller: Poller,
+}
+
+impl ActiveSandbox {
+    pub fn new(
+        session: SessionKey,
+        started: Started,
+        inotify: Option<Vec<Arc<OwnedFd>>>,
+        poller: Poller,
+    ) -> Result<Self> {
+        let Started { runner, egress, pid, backend, commands: template, protections, warnings, placeholders } = started;
+        poller.watch(Source::Egress(session), &egress, mio::Interest::READABLE).doing("watch the egress")?;
+        Ok(Self {
+            session,
+            verified: Verified { backend, runner_pid: pid, protections, warnings, placeholders },
+            template,
+            commands: Commands::new(runner, Source::Runner(session), poller.clone())?,
+            jobs: Jobs::default(),
+            egress,
+            watch: ChangeWatch::new(inotify, Source::Inotify(session), poller.clone()),
+            processes: Processes::None,
+            poller,
+        })
+    }
+
+    /// Has the worker guard whatever the host has changed, and enter the command in the activity record.
+    pub fn prepare(&mut self, id: CallId, mut request: CommandRequest, worker: &mut Worker, calls: &mut Calls) {
+        let Some(call) = calls.get(id) else { return };
+        let actor = match request.output {
+            Output::Captured { is_job: true, .. } => Actor::Job(request.label.clone()),
+            _ => Actor::Call(request.label.clone()),
+        };
+        let folder = request.folder.take().unwrap_or_else(|| StartFolder::Callers(call.folder.clone()));
+        worker.submit(Task::BeginCommand { id, actor, folder, env: call.client.env.clone() });
+        calls.set_stage(id, Stage::Preparing(request));
+    }
+
+    /// Starts a command that the worker has prepared for.
+    pub fn spawn(&mut self, id: CallId, folder: PathBuf, worker: &mut Worker, calls: &mut Calls) {
+        if let Err(error) = self.try_to_spawn(id, folder, calls) {
+            calls.fail(id, error);
+            worker.submit(Task::EndCommand { id, left: None, failure: None });
+        }
+    }
+
+    fn try_to_spawn(&mut self, id: CallId, folder: PathBuf, calls: &mut Calls) -> Result<()> {
+        let client = calls.get(id).ok_or(Code::Cancelled)?.client.clone();
+        let Some(Stage::Preparing(request)) = calls.take_stage(id) else { return Err(Code::Cancelled.into()) };
+
+        let mut command = Command::new(request.label, words(&request.argv), folder.clone(), request.timeout);
+        let is_job = matches!(request.output, Output::Captured { is_job: true, .. });
+        if is_job {
+            self.jobs.make_room(&mut self.commands)?;
+        }
+        let (stdio, fds) = match request.output {
+            Output::Callers(stdio, fds) => (stdio, fds),
+            Output::Captured { stdin, is_streamed, .. } => {
+                let fds = command.capture(id, stdin, &self.poller)?;
+                if is_streamed {
+                    command.stream_output();
+                }
+                (Stdio::Pipes, fds)
+            }
+        };
+        let mut env = self.template.environment(&client.env);
+        env.insert("PWD".into(), (&folder).into());
+        env.extend(request.env.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let spawn = Spawn {
+            id: id.0,
+            argv: self.template.argv(request.argv),
+            env: env.into_iter().collect(),
+            folder: folder.into(),
+            umask: client.caller.umask,
+            open_files: client.caller.open_files,
+            stdio,
+        };
+        self.commands.spawn(id, command, spawn, fds)?;
+        self.watch.arm();
+
+        match is_job {
+            true => calls.finish(id, Ok(ExecResult::InBackground { job_id: self.jobs.add(id) })),
+            false => calls.set_stage(id, Stage::Running),
+        }
+        Ok(())
+    }
+
+    pub fn has_command(&self, id: CallId) -> bool {
+        self.commands.get(id).is_some()
+    }
+
+    pub fn read_output(&mut self, id: CallId, stream: Stream, calls: &mut Calls) {
+        self.commands.read_output(id, stream, calls);
+        self.jobs.answer_waiters(id, &mut self.commands, calls);
+    }
+
+    pub fn signal(&mut self, id: CallId, signal: i32) {
+        self.commands.signal(id, signal);
+    }
+
+    pub fn cancel(&mut self, id: CallId) {
+        self.commands.interrupt(id, Code::Cancelled);
+    }
+
+    /// Serves the sandbox's connections, and reports each decision about one.
+    pub fn poll_egress(&mut self, audit: &SessionAudit) {
+        for decision in self.egress.poll() {
+            let call = decision.command;
+            match decision.refusal {
+                None => {
+                    let (event, subject) = (audit::Event::Egress, decision.destination);
+                    audit.write(audit::Record { event, call, subject, ..audit::Record::default() });
+                }
+                Some(denial) => {
+                    if self.commands.add_refusal(call.map(CallId), &denial) {
+                        audit.write_denials(call.map(CallId), &[denial]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// An error means that the sandbox is lost.
+    pub fn read_runner(&mut self, worker: &mut Worker, calls: &mut Calls, drains: &mut Drains) -> Result<()> {
+        for _ in 0..FRAMES_PER_ROUND {
+            let Some((frame, fds)) = self.commands.receive()? else { return Ok(()) };
+            // The runner is believed only about commands that it was given and that have not ended.
+            match frame {
+                FromRunner::Terminal { id } if self.commands.is_running(CallId(id)) => {
+                    calls.send(CallId(id), |id| ToClient::Terminal { id }, fds);
+                }
+                FromRunner::Ended { id, ending, lingering } if self.commands.is_running(CallId(id)) => {
+                    self.processes = if lingering { Processes::Some } else { Processes::None };
+                    self.end(CallId(id), ending, worker, calls, drains);
+                }
+                FromRunner::Empty => {
+                    self.processes = Processes::None;
+                    worker.submit(Task::EndProcesses);
+                }
+                FromRunner::Terminal { .. } | FromRunner::Ended { .. } => {}
+            }
+        }
+        self.poller.report_again(Source::Runner(self.session));
+        Ok(())
+    }
+
+    /// Takes a command's last output, and has the worker examine what it changed.
+    fn end(&mut self, id: CallId, status: ExitStatus, worker: &mut Worker, calls: &mut Calls, drains: &mut Drains) {
+        self.read_output(id, Stream::Stdout, calls);
+        self.read_output(id, Stream::Stderr, calls);
+        let Some(command) = self.commands.get_mut(id) else { return };
+        command.end(status).into_iter().for_each(|pipe| drains.add(pipe));
+        worker.submit(Task::EndCommand { id, left: Some(self.processes), failure: command.failure() });
+        calls.set_stage(id, Stage::Working);
+    }
+
+    /// Answers a command's call, once the worker has examined its changes and inferred `denials` from its failure.
+    pub fn conclude(&mut self, id: CallId, denials: Vec<Denial>, audit: &SessionAudit, calls: &mut Calls) {
+        let Some(command) = self.commands.get_mut(id) else { return };
+        audit.write_denials(Some(id), &denials);
+        command.add_denials(denials);
+        command.add_denials(calls.take_unreported_denials(self.session));
+        if self.jobs.contains(id) {
+            // A job's call was answered at its start, so its end gets a record of its own.
+            audit.write(audit::Record {
+                event: audit::Event::Result,
+                call: Some(id.0),
+                tool: Some("exec".into()),
+                subject: command.label.clone(),
+                exit_code: command.exit_code().map(Into::into),
+                ..audit::Record::default()
+            });
+            self.jobs.mark_exited(id);
+            self.jobs.answer_waiters(id, &mut self.commands, calls);
+        } else if let Some(command) = self.commands.remove(id) {
+            calls.finish(id, command.into_answer());
+        }
+    }
+
+    pub fn call_job_tool(&mut self, call: CallId, input: &tools::Job, calls: &mut Calls) {
+        self.jobs.call(call, input, &mut self.commands, calls);
+    }
+
+    pub fn stop_waiting_for_job(&mut self, call: CallId, calls: &mut Calls) {
+        self.jobs.answer_now(call, &mut self.commands, calls);
+    }
+
+    fn is_busy(&self) -> bool {
+        self.processes == Processes::Some || self.commands.is_any_running()
+    }
+
+    /// A file in the workspace has changed.
+    pub fn note_change(&mut self) {
+        if self.is_busy() { self.watch.debounce() } else { self.watch.disarm() }
+    }
+
+    pub fn watch_again(&mut self) {
+        if self.is_busy() {
+            self.watch.arm();
+        }
+    }
+
+    /// Takes the workspace's present inotify descriptors. Returns a notice if it has only now run out of watches.
+    pub fn update_watch(&mut self, inotify: Option<Vec<Arc<OwnedFd>>>) -> Option<String> {
+        let had_watches = !self.watch.is_out_of_watches();
+        self.watch.update(inotify);
+        (had_watches && self.watch.is_out_of_watches()).then(|| OUT_OF_WATCHES.into())
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.commands.deadline(), self.watch.deadline(), self.egress.deadline()].into_iter().flatten().min()
+    }
+
+    /// Does whatever is due. An error means that the sandbox is lost.
+    pub fn expire(&mut self, now: Instant, worker: &mut Worker, audit: &SessionAudit) -> Result<()> {
+        if self.watch.take_due(now) && self.is_busy() {
+            worker.submit(Task::RestoreGuards);
+        }
+        if self.egress.deadline().is_some_and(|at| at <= now) {
+            self.poll_egress(audit);
+        }
+        self.commands.expire(now)
+    }
+
+    pub fn placeholders(&self) -> &[PathBuf] {
+        &self.verified.placeholders
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let out_of_watches = self.watch.is_out_of_watches().then(|| OUT_OF_WATCHES.into());
+        self.verified.warnings.iter().cloned().chain(out_of_watches).collect()
+    }
+
+    /// Adds to `status` what only a sandbox has.
+    pub fn describe(&self, status: Status) -> Status {
+        Status {
+            backend: self.verified.backend,
+            runner_pid: Some(self.verified.runner_pid),
+            protections: self.verified.protections.clone(),
+            ports: self.egress.published(),
+            warnings: self.warnings(),
+            ..status
+        }
+    }
+
+    /// Lets go of the sandbox, which ends when the runner's channel closes. Each call that waits on it fails with `error`.
+    pub fn close(self, error: &Error, calls: &mut Calls) {
+        for id in self.jobs.waiters().chain(self.commands.ids()) {
+            calls.fail(id, error.clone());
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Running the file tools and the history commands on an open workspace.
+
+use crate::daemon::calls::action::FileWork;
+use crate::protocol::control::{History, Selection};
+use crate::protocol::error::Context;
+use crate::protocol::ids::CallId;
+use crate::protocol::results::{EditResult, WriteResult};
+use crate::protocol::{Code, Result, to_json};
+use crate::workspace::Workspace;
+use crate::workspace::tools::diff::CappedPatch;
+use crate::workspace::tools::{listing, reading, writing};
+use serde_json::Value;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+pub struct FileCall {
+    pub id: CallId,
+    pub work: FileWork,
+    /// The caller's folder and umask.
+    pub folder: PathBuf,
+    pub umask: u32,
+    /// For a write that goes ahead although the realm is not active.
+    pub warning: Option<String>,
+}
+
+pub fn run(workspace: &mut Workspace, FileCall { id, work, folder, umask, warning }: FileCall) -> Result<Value> {
+    Ok(match work {
+        FileWork::Read(input) => to_json(workspace.read_files(|files| reading::read(files, &input))?),
+        FileWork::List(input) => to_json(workspace.read_files(|files| listing::list(files, &input))?),
+        FileWork::Glob(input) => to_json(workspace.read_files(|files| listing::glob(files, &input))?),
+        FileWork::Write(input, label) => {
+            let result = workspace.change_files(id, label, |files| writing::write(files, &input, umask))?;
+            to_json(WriteResult { warning, ..result })
+        }
+        FileWork::Edit(input, label) => {
+            let result = workspace.change_files(id, label, |files| writing::edit(files, &input))?;
+            to_json(EditResult { warning, ..result })
+        }
+        FileWork::Diff(input) => {
+            let selection = Selection { point: input.r#ref, background: true, ..Selection::default() };
+            let mut patch = CappedPatch::default();
+            let summary = workspace.diff(&selection, &mut patch)?;
+            to_json(patch.into_result(summary))
+        }
+        FileWork::HostTool(call, verdict) => {
+            workspace.check_host_tool(&call, &folder)?;
+            to_json(verdict)
+        }
+        FileWork::History(request, file) => run_history(workspace, request, file)?,
+    })
+}
+
+fn run_history(workspace: &mut Workspace, request: History, file: Option<OwnedFd>) -> Result<Value> {
+    Ok(match request {
+        History::List => to_json(workspace.list_history()?),
+        History::Checkpoint { name } => to_json(workspace.checkpoint(name)?),
+        History::Undo(undo) => to_json(workspace.undo(&undo)?),
+        History::Diff(selection) => {
+            let mut out = BufWriter::new(File::from(file.ok_or(Code::SchemaInvalid)?));
+            let summary = workspace.diff(&selection, &mut out)?;
+            out.flush().doing("write the diff")?;
+            to_json(summary)
+        }
+    })
+}

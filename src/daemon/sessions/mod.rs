@@ -1,0 +1,14 @@
+//! Sessions: one for each workspace that has a sandbox, or work under way.
+
+mod active;
+mod file_work;
+mod health;
+mod progress;
+mod session;
+mod table;
+mod tasks;
+mod watch;
+mod worker;
+
+pub use session::Session;
+pub use table::{Match, Sessions};

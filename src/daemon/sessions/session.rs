@@ -1,0 +1,426 @@
+//! One session: it feeds events to the state machine, carries out the effects, and hands work to its worker or its
+//! sandbox.
+
+use super::active::ActiveSandbox;
+use super::file_work::FileCall;
+use super::health::{Health, HealthReport};
+use super::progress::{self, Abandon};
+use super::tasks::{Done, Startup, Task, TaskReport};
+use super::worker::Worker;
+use crate::daemon::allowed::Allowed;
+use crate::daemon::auditor::{Auditor, SessionAudit};
+use crate::daemon::calls::Calls;
+use crate::daemon::calls::action::{CommandRequest, FileWork};
+use crate::daemon::calls::stage::Stage;
+use crate::daemon::commands::Drains;
+use crate::daemon::gate;
+use crate::daemon::ids::{SessionKey, StartId};
+use crate::daemon::machine::{Effect, Event, Machine};
+use crate::daemon::reactor::{Mailbox, Poller};
+use crate::daemon::record::Record;
+use crate::protocol::control::ToClient;
+use crate::protocol::ids::CallId;
+use crate::protocol::limits::WORKER_STALL;
+use crate::protocol::state::State;
+use crate::protocol::status::Status;
+use crate::protocol::text::{hex, timestamp};
+use crate::protocol::{Code, Error, Result, to_json};
+use crate::services::audit;
+use crate::services::budget::over_budget;
+use crate::sys;
+use crate::workspace::view::FolderId;
+use crate::workspace::{FailedCommand, WorkspaceConfig};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+/// What other threads post to a session.
+pub enum SessionEvent {
+    TaskDone(Box<TaskReport>),
+    Progress(String),
+    Health(StartId, HealthReport),
+}
+
+/// How far the session's sandbox has got.
+enum Sandbox {
+    None,
+    Starting {
+        deadline: Instant,
+        abandon: Abandon,
+        /// The list as `realm allow` left it, if that ran after the start had read it.
+        allowed: Option<Allowed>,
+    },
+    Active {
+        sandbox: Box<ActiveSandbox>,
+        health: Health,
+        /// The workspace's path at the start, where commands see it.
+        shown_at: PathBuf,
+    },
+}
+
+pub struct Session {
+    key: SessionKey,
+    config: WorkspaceConfig,
+    /// The folder that was at the workspace's path when the session was configured.
+    folder_id: Option<FolderId>,
+    machine: Machine,
+    sandbox: Sandbox,
+    worker: Worker,
+    is_checking_move: bool,
+    audit: SessionAudit,
+    mailbox: Mailbox<SessionEvent>,
+    poller: Poller,
+}
+
+impl Session {
+    /// A session with no sandbox, in the state that its `record` gives.
+    pub fn new(
+        key: SessionKey,
+        config: WorkspaceConfig,
+        record: Option<&Record>,
+        auditor: Auditor,
+        mailbox: Mailbox<SessionEvent>,
+        poller: Poller,
+    ) -> Result<Self> {
+        let machine = record.map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
+        let session_id = record.filter(|_| machine.state == State::Error).and_then(|record| record.session_id.clone());
+        let reports = mailbox.wrapping(|report| SessionEvent::TaskDone(Box::new(report)));
+        Ok(Self {
+            key,
+            folder_id: record.and_then(|record| record.folder_id),
+            machine,
+            sandbox: Sandbox::None,
+            worker: Worker::start(config.dirs.clone(), reports)?,
+            is_checking_move: false,
+            audit: SessionAudit { auditor, workspace: config.path.clone(), session_id },
+            config,
+            mailbox,
+            poller,
+        })
+    }
+
+    pub fn key(&self) -> SessionKey {
+        self.key
+    }
+
+    pub fn state(&self) -> State {
+        self.machine.state
+    }
+
+    pub fn config(&self) -> &WorkspaceConfig {
+        &self.config
+    }
+
+    pub fn folder_id(&self) -> Option<FolderId> {
+        self.folder_id
+    }
+
+    pub fn session_id(&self) -> Option<String> {
+        self.audit.session_id.clone()
+    }
+
+    /// Sets what the next start uses. Call it only while there is no sandbox.
+    pub fn configure(&mut self, config: WorkspaceConfig, folder_id: Option<FolderId>) {
+        (self.config, self.folder_id) = (config, folder_id);
+    }
+
+    /// Whether it has neither a sandbox nor work to do, so that its record says all that there is to say.
+    pub fn has_ended(&self) -> bool {
+        self.worker.is_idle() && matches!(self.state(), State::Unbound | State::Error)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.worker.is_stalled()
+    }
+
+    pub fn sandbox(&mut self) -> Option<&mut ActiveSandbox> {
+        if let Sandbox::Active { sandbox, .. } = &mut self.sandbox { Some(sandbox) } else { None }
+    }
+
+    pub fn status(&self) -> Status {
+        let (settings, machine) = (&self.config.settings, &self.machine);
+        let (mode, backend) = (settings.policy.mode, settings.config.backend);
+        let status = Status {
+            session_id: self.session_id().filter(|_| machine.state != State::Unbound),
+            since: Some(timestamp(machine.since)),
+            reason: machine.reason(),
+            daemon_pid: Some(std::process::id()),
+            cause: machine.cause.clone(),
+            ..Status::inactive(self.config.path.clone(), machine.state, mode, backend, String::new())
+        };
+        let Sandbox::Active { sandbox, shown_at, .. } = &self.sandbox else { return status };
+        let mut status = sandbox.describe(status);
+        if *shown_at != self.config.path {
+            let old = shown_at.display();
+            status.warnings.push(format!("the workspace has moved; commands see it at {old} until `realm restart`"));
+        }
+        status
+    }
+
+    pub fn record(&self) -> Record {
+        let status = self.status();
+        Record {
+            workspace: status.workspace,
+            folder_id: self.folder_id,
+            session_id: status.session_id,
+            state: status.state,
+            since: timestamp(self.machine.since),
+            mode: status.mode,
+            backend: status.backend,
+            cause: status.cause,
+            policy: self.config.settings.policy_file().map(Into::into),
+            placeholders: match &self.sandbox {
+                Sandbox::Active { sandbox, .. } => sandbox.placeholders().into(),
+                Sandbox::None | Sandbox::Starting { .. } => Vec::new(),
+            },
+        }
+    }
+
+    /// Steps the state machine, and carries out its effects.
+    pub fn apply(&mut self, event: Event, calls: &mut Calls) {
+        let (machine, effects) = match self.machine.step(event, SystemTime::now()) {
+            Ok(step) => step,
+            Err(error) => return self.audit.auditor.log_error(&error),
+        };
+        self.machine = machine;
+        if effects.contains(&Effect::Launch) {
+            self.worker.begin_start();
+            self.audit.session_id = sys::random::<8>().ok().map(|bytes| hex(&bytes));
+        }
+        for effect in effects {
+            match effect {
+                Effect::Record => self.store_state(),
+                Effect::Launch => self.launch(),
+                Effect::Destroy => self.destroy(calls),
+            }
+        }
+    }
+
+    fn store_state(&mut self) {
+        self.worker.submit(Task::SaveRecord(Box::new(self.record())));
+        self.audit_state(self.machine.cause.as_ref());
+    }
+
+    fn audit_state(&self, error: Option<&Error>) {
+        if let Some(error) = error {
+            self.audit.auditor.log_error(error);
+        }
+        let (subject, code) = (self.state().to_string(), error.map(|error| error.code));
+        self.audit.write(audit::Record { event: audit::Event::State, subject, code, ..audit::Record::default() });
+    }
+
+    fn launch(&mut self) {
+        let (progress, abandon) = progress::reporting_to(self.mailbox.wrapping(SessionEvent::Progress));
+        let deadline = Instant::now() + Duration::from_millis(self.config.settings.policy.startup_budget_ms);
+        self.sandbox = Sandbox::Starting { deadline, abandon, allowed: None };
+        self.worker.submit(Task::Start { config: self.config.clone(), progress, deadline });
+        // Submitted now, so that it comes before any call.
+        self.worker.submit(Task::FinishStart);
+    }
+
+    /// Takes over a sandbox that the worker has started, unless that start has been abandoned.
+    fn adopt(&mut self, startup: Result<Box<Startup>>, inotify: Option<Vec<Arc<OwnedFd>>>, calls: &mut Calls) {
+        let Sandbox::Starting { allowed: newer_allowed, .. } = &mut self.sandbox else { return };
+        let (newer_allowed, start) = (newer_allowed.take(), self.worker.current_start());
+        let adopted = startup.and_then(|startup| {
+            let Startup { sandbox, services, allowed } = *startup;
+            let health =
+                Health::watch(services, &self.mailbox.wrapping(move |report| SessionEvent::Health(start, report)))?;
+            let sandbox = Box::new(ActiveSandbox::new(self.key, sandbox, inotify, self.poller.clone())?);
+            calls.report_later(self.key, sandbox.warnings(), Vec::new());
+            self.sandbox = Sandbox::Active { sandbox, health, shown_at: self.config.path.clone() };
+            self.set_allowed(newer_allowed.unwrap_or(allowed));
+            Ok(())
+        });
+        self.apply(adopted.map_or_else(Event::Failed, |()| Event::Verified), calls);
+    }
+
+    fn destroy(&mut self, calls: &mut Calls) {
+        match std::mem::replace(&mut self.sandbox, Sandbox::None) {
+            Sandbox::None => {}
+            Sandbox::Starting { abandon, .. } => abandon.abandon(),
+            Sandbox::Active { sandbox, .. } => sandbox.close(&self.refusal(), calls),
+        }
+        self.worker.submit(Task::Stop);
+    }
+
+    fn report_stop(&mut self, outcome: Result<()>, calls: &mut Calls) {
+        // The sandbox has gone all the same, so this is a notice and not a failure of `down`.
+        if let Err(error) = outcome {
+            self.audit_state(Some(&error));
+            calls.report_later(self.key, vec![format!("{} [{}]", error.summary(), error.code)], Vec::new());
+        }
+    }
+
+    /// The error for a call that needs a sandbox which the session does not have.
+    pub fn refusal(&self) -> Error {
+        gate::refusal(&self.status())
+    }
+
+    /// Gives the sandbox the hosts that `realm allow` has opened.
+    pub fn set_allowed(&mut self, list: Allowed) {
+        match &mut self.sandbox {
+            Sandbox::None => {}
+            Sandbox::Starting { allowed, .. } => *allowed = Some(list),
+            Sandbox::Active { sandbox, .. } => sandbox.egress.set_rules(list.with_policy(&self.config.settings.policy)),
+        }
+    }
+
+    pub fn run_command(&mut self, id: CallId, request: CommandRequest, calls: &mut Calls) {
+        match &mut self.sandbox {
+            Sandbox::Active { sandbox, .. } => sandbox.prepare(id, request, &mut self.worker, calls),
+            Sandbox::None | Sandbox::Starting { .. } => calls.fail(id, self.refusal()),
+        }
+    }
+
+    pub fn work_on_files(&mut self, id: CallId, work: FileWork, warning: Option<String>, calls: &mut Calls) {
+        let Some(caller) = calls.get(id) else { return };
+        let call = FileCall { id, work, folder: caller.folder.clone(), umask: caller.client.caller.umask, warning };
+        let (progress, _) = progress::reporting_to(self.mailbox.wrapping(SessionEvent::Progress));
+        self.submit_for(id, Task::Files { call, config: self.config.clone(), progress }, calls);
+    }
+
+    pub fn explain(&mut self, id: CallId, failure: FailedCommand, calls: &mut Calls) {
+        self.submit_for(id, Task::Explain(id, failure), calls);
+    }
+
+    /// Answers with the present status, once the record says the same.
+    pub fn answer_when_stored(&mut self, id: CallId, calls: &mut Calls) {
+        self.submit_for(id, Task::Answer(id, to_json(self.status())), calls);
+    }
+
+    fn submit_for(&mut self, id: CallId, task: Task, calls: &mut Calls) {
+        self.worker.submit(task);
+        calls.set_stage(id, Stage::Working);
+    }
+
+    /// Has the worker find out whether the workspace has been moved or deleted.
+    pub fn check_move(&mut self) {
+        if !self.is_checking_move {
+            self.is_checking_move = true;
+            self.worker.submit(Task::CheckMove);
+        }
+    }
+
+    /// If the check has failed the session, this holds until that has been stored.
+    pub fn is_checking_move(&self) -> bool {
+        self.is_checking_move || !(self.state().is_live() || self.has_ended())
+    }
+
+    pub fn handle(&mut self, event: SessionEvent, calls: &mut Calls) {
+        match event {
+            SessionEvent::TaskDone(report) => self.task_done(*report, calls),
+            SessionEvent::Progress(text) => {
+                for id in calls.select(|call| call.session == Some(self.key)) {
+                    calls.send(id, |_| ToClient::Progress { text: text.clone() }, Vec::new());
+                }
+            }
+            SessionEvent::Health(start, report) => {
+                if start == self.worker.current_start()
+                    && let Sandbox::Active { health, .. } = &mut self.sandbox
+                    && let Some(event) = health.update(report)
+                {
+                    self.apply(event, calls);
+                }
+            }
+        }
+    }
+
+    fn task_done(&mut self, TaskReport { start, done, news, moved_to, inotify }: TaskReport, calls: &mut Calls) {
+        self.worker.task_done();
+        self.audit.write_denials(None, &news.denials);
+        calls.report_later(self.key, news.notices, news.denials);
+
+        // The task may have been about a sandbox that has since been replaced.
+        let is_current = start == self.worker.current_start();
+        if is_current {
+            if let Some(path) = moved_to {
+                (self.config.path, self.audit.workspace) = (path.clone(), path);
+            }
+            if let Some(fault) = news.fault.filter(|_| self.sandbox().is_some()) {
+                self.apply(Event::Failed(fault), calls);
+            }
+            if let Some(notice) = self.sandbox().and_then(|sandbox| sandbox.update_watch(inotify.clone())) {
+                calls.report_later(self.key, vec![notice], Vec::new());
+            }
+        }
+        let sandbox = match &mut self.sandbox {
+            Sandbox::Active { sandbox, .. } if is_current => Some(sandbox),
+            _ => None,
+        };
+        match (done, sandbox) {
+            (Done::Started(startup), _) if is_current => self.adopt(startup, inotify, calls),
+            (Done::Stopped(outcome), _) => {
+                self.report_stop(outcome, calls);
+                if is_current && self.state() == State::Stopping {
+                    self.apply(Event::Stopped, calls);
+                }
+            }
+            (Done::MoveChecked, _) => self.is_checking_move = false,
+            (Done::CommandBegun(id, Ok(folder)), Some(sandbox)) => sandbox.spawn(id, folder, &mut self.worker, calls),
+            (Done::CommandBegun(id, Ok(_)), None) if is_current => calls.fail(id, self.refusal()),
+            (Done::CommandBegun(id, Ok(_)), None) => calls.fail(id, Code::SandboxLost.into()),
+            (Done::CommandBegun(id, Err(error)), _) => calls.fail(id, error),
+            (Done::CommandEnded(id, denials), Some(sandbox)) => sandbox.conclude(id, denials, &self.audit, calls),
+            (Done::GuardsRestored, Some(sandbox)) => sandbox.watch_again(),
+            (Done::Explained(id, denials), _) => {
+                self.audit.write_denials(None, &denials);
+                calls.finish(id, Ok(denials));
+            }
+            (Done::Answer(id, outcome), _) => calls.finish(id, outcome),
+            (Done::Nothing | Done::Started(_) | Done::CommandEnded(..) | Done::GuardsRestored, _) => {}
+        }
+    }
+
+    pub fn read_runner(&mut self, calls: &mut Calls, drains: &mut Drains) {
+        if let Sandbox::Active { sandbox, .. } = &mut self.sandbox
+            && let Err(error) = sandbox.read_runner(&mut self.worker, calls, drains)
+        {
+            self.apply(Event::Failed(error), calls);
+        }
+    }
+
+    pub fn poll_egress(&mut self) {
+        if let Sandbox::Active { sandbox, .. } = &mut self.sandbox {
+            sandbox.poll_egress(&self.audit);
+        }
+    }
+
+    /// When `expire` next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        let sandbox = match &self.sandbox {
+            Sandbox::None => None,
+            Sandbox::Starting { deadline, .. } => Some(*deadline),
+            Sandbox::Active { sandbox, .. } => sandbox.deadline(),
+        };
+        sandbox.into_iter().chain(self.worker.deadline()).min()
+    }
+
+    pub fn expire(&mut self, now: Instant, calls: &mut Calls) {
+        self.worker.check_for_stall(now);
+        if self.is_stalled() {
+            for id in calls.select(|call| call.session == Some(self.key) && call.stage.waits_for_worker()) {
+                calls.fail(id, self.stall_error());
+            }
+        }
+        let outcome = match &mut self.sandbox {
+            Sandbox::Active { sandbox, .. } => sandbox.expire(now, &mut self.worker, &self.audit),
+            Sandbox::Starting { .. } if self.worker.is_stalled() => Err(self.stall_error()),
+            Sandbox::Starting { deadline, .. } if *deadline <= now => {
+                Err(over_budget(format_args!("{} ms", self.config.settings.policy.startup_budget_ms)))
+            }
+            Sandbox::Starting { .. } | Sandbox::None => Ok(()),
+        };
+        if let Err(error) = outcome {
+            self.apply(Event::Failed(error), calls);
+        }
+    }
+
+    pub fn stall_error(&self) -> Error {
+        let (path, seconds) = (self.config.path.display(), WORKER_STALL.as_secs());
+        let error =
+            Code::ToolTimeout.with(format_args!("a filesystem that {path} uses has not answered for {seconds} s"));
+        error.fix("look for a mount that has stalled; what has begun goes on when it answers")
+    }
+}

@@ -1,0 +1,264 @@
+//! What a session's worker thread does. It holds the open workspace, and runs one task at a time, in order.
+
+use super::file_work::{self, FileCall};
+use crate::daemon::allowed::Allowed;
+use crate::daemon::ids::StartId;
+use crate::daemon::record::{self, Record};
+use crate::policy::dirs::Dirs;
+use crate::policy::workspace::check as check_workspace;
+use crate::protocol::control::Env;
+use crate::protocol::denial::Denial;
+use crate::protocol::ids::CallId;
+use crate::protocol::state::State;
+use crate::protocol::{Code, Error, Result};
+use crate::services::log;
+use crate::sys;
+use crate::workspace::activity::{Actor, Processes};
+use crate::workspace::view::Location;
+use crate::workspace::{FailedCommand, News, Progress, Services, StartFolder, Started, Workspace, WorkspaceConfig};
+use serde_json::Value;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub enum Task {
+    SaveRecord(Box<Record>),
+    Start {
+        config: WorkspaceConfig,
+        progress: Progress,
+        deadline: Instant,
+    },
+    /// The part of a start that `up` does not wait for.
+    FinishStart,
+    Stop,
+    /// Every task follows a workspace that has moved. This one also fails the session if it has been deleted.
+    CheckMove,
+    BeginCommand {
+        id: CallId,
+        actor: Actor,
+        folder: StartFolder,
+        env: Arc<Env>,
+    },
+    /// `left` is `None` for a command that never started.
+    EndCommand {
+        id: CallId,
+        left: Option<Processes>,
+        failure: Option<FailedCommand>,
+    },
+    /// The last process in the sandbox has ended.
+    EndProcesses,
+    RestoreGuards,
+    Explain(CallId, FailedCommand),
+    /// `config` opens the workspace for this task alone, if no sandbox has it open.
+    Files {
+        call: FileCall,
+        config: WorkspaceConfig,
+        progress: Progress,
+    },
+    /// Answers a call once the tasks before this one are done.
+    Answer(CallId, Value),
+}
+
+/// The outcome of a task.
+pub enum Done {
+    Nothing,
+    Started(Result<Box<Startup>>),
+    Stopped(Result<()>),
+    MoveChecked,
+    /// With the folder that the command is to start in.
+    CommandBegun(CallId, Result<PathBuf>),
+    /// With the denials inferred from its failure.
+    CommandEnded(CallId, Vec<Denial>),
+    GuardsRestored,
+    Explained(CallId, Vec<Denial>),
+    Answer(CallId, Result<Value>),
+}
+
+/// A sandbox that has been verified.
+pub struct Startup {
+    pub sandbox: Started,
+    pub services: Services,
+    pub allowed: Allowed,
+}
+
+pub struct TaskReport {
+    /// The start during which the task was submitted.
+    pub start: StartId,
+    pub done: Done,
+    pub news: News,
+    /// Where the workspace is, if it has moved since that start.
+    pub moved_to: Option<PathBuf>,
+    /// The workspace's inotify descriptors, if it is open and the kernel has given it its watches.
+    pub inotify: Option<Vec<Arc<OwnedFd>>>,
+}
+
+pub struct TaskRunner {
+    dirs: Dirs,
+    workspace: Option<Workspace>,
+    /// A workspace that could not be followed when it moved. It is kept only until `Stop` ends its sandbox.
+    lost: Option<Workspace>,
+    start: StartId,
+    moved_to: Option<PathBuf>,
+    news: News,
+}
+
+impl TaskRunner {
+    pub fn new(dirs: Dirs) -> Self {
+        Self { dirs, workspace: None, lost: None, start: StartId::default(), moved_to: None, news: News::default() }
+    }
+
+    pub fn run(&mut self, start: StartId, task: Task) -> TaskReport {
+        if start != self.start {
+            (self.start, self.moved_to) = (start, None);
+        }
+        match self.workspace.as_ref().map(Workspace::locate) {
+            Some(Location::Moved(path)) => self.follow_move(path),
+            Some(Location::Deleted) if matches!(task, Task::CheckMove) => self.news.fault = Some(moved_or_deleted()),
+            Some(Location::Deleted | Location::Unchanged) | None => {}
+        }
+        let done = self.perform(task);
+        self.gather_news();
+        let inotify = self.workspace.as_ref().and_then(Workspace::inotify);
+        TaskReport { start, done, news: std::mem::take(&mut self.news), moved_to: self.moved_to.clone(), inotify }
+    }
+
+    fn perform(&mut self, task: Task) -> Done {
+        match task {
+            Task::SaveRecord(record) => logged(self.save_record(*record), Done::Nothing),
+            Task::Start { config, progress, deadline } => Done::Started(self.start(config, progress, deadline)),
+            Task::FinishStart => logged(self.finish_start(), Done::Nothing),
+            Task::Stop => Done::Stopped(self.stop()),
+            Task::CheckMove => Done::MoveChecked,
+            Task::BeginCommand { id, actor, folder, env } => {
+                let workspace = self.workspace.as_mut().ok_or(Error::from(Code::SandboxLost));
+                Done::CommandBegun(id, workspace.and_then(|workspace| workspace.begin_command(id, actor, folder, &env)))
+            }
+            Task::EndCommand { id, left, failure } => {
+                // The guards that the command met are the ones from before its changes are examined.
+                let denials = failure.map(|failure| self.explain(&failure)).unwrap_or_default();
+                logged(self.if_open(|workspace| workspace.end_command(id, left)), Done::CommandEnded(id, denials))
+            }
+            Task::EndProcesses => logged(self.if_open(Workspace::end_processes), Done::Nothing),
+            Task::RestoreGuards => logged(self.if_open(Workspace::restore_guards), Done::GuardsRestored),
+            Task::Explain(id, failure) => Done::Explained(id, self.explain(&failure)),
+            Task::Files { call, config, progress } => Done::Answer(call.id, self.work_on_files(call, config, progress)),
+            Task::Answer(id, answer) => Done::Answer(id, Ok(answer)),
+        }
+    }
+
+    fn if_open(&mut self, step: impl FnOnce(&mut Workspace) -> Result<()>) -> Result<()> {
+        self.workspace.as_mut().map_or(Ok(()), step)
+    }
+
+    fn explain(&self, failure: &FailedCommand) -> Vec<Denial> {
+        self.workspace.as_ref().map(|workspace| workspace.explain(failure)).unwrap_or_default()
+    }
+
+    fn save_record(&self, record: Record) -> Result<()> {
+        // The loop may not have heard of a move yet.
+        let workspace = self.moved_to.clone().unwrap_or(record.workspace);
+        Record { workspace, ..record }.save(&self.dirs)
+    }
+
+    fn start(&mut self, config: WorkspaceConfig, progress: Progress, deadline: Instant) -> Result<Box<Startup>> {
+        let allowed = Allowed::load(&self.dirs, &config.path)?;
+        let workspace = self.workspace.insert(Workspace::open(config, recorded_workspaces(&self.dirs), progress)?);
+        let (sandbox, services) = workspace.start_sandbox(deadline)?;
+        Ok(Box::new(Startup { sandbox, services, allowed }))
+    }
+
+    fn finish_start(&mut self) -> Result<()> {
+        let Some(workspace) = &mut self.workspace else { return Ok(()) };
+        workspace.finish_opening()?;
+        workspace.mark_session_start();
+        sys::release_free_memory();
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        if let Some(mut lost) = self.lost.take() {
+            return lost.kill_sandbox();
+        }
+        let stopped = self.if_open(Workspace::stop_sandbox);
+        self.close().unwrap_or_else(|error| log::error(&error));
+        stopped
+    }
+
+    fn work_on_files(&mut self, call: FileCall, config: WorkspaceConfig, progress: Progress) -> Result<Value> {
+        if let Some(workspace) = &mut self.workspace {
+            return file_work::run(workspace, call);
+        }
+        if self.lost.is_some() {
+            return Err(moved_or_deleted());
+        }
+        let path = self.moved_to.clone().unwrap_or(config.path);
+        let opened = Workspace::open(WorkspaceConfig { path, ..config }, recorded_workspaces(&self.dirs), progress)?;
+        let workspace = self.workspace.insert(opened);
+        let outcome = workspace.finish_opening().and_then(|()| file_work::run(workspace, call));
+        self.close().and(outcome)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let saved = self.if_open(Workspace::save);
+        self.gather_news();
+        self.workspace = None;
+        sys::release_free_memory();
+        saved
+    }
+
+    fn gather_news(&mut self) {
+        if let Some(News { notices, denials, fault }) = self.workspace.as_mut().map(Workspace::take_news) {
+            self.news.notices.extend(notices);
+            self.news.denials.extend(denials);
+            self.news.fault = self.news.fault.take().or(fault);
+        }
+    }
+
+    /// Where that cannot be done, the session fails, since the guards go by the workspace's path.
+    fn follow_move(&mut self, to: PathBuf) {
+        let Some(workspace) = &mut self.workspace else { return };
+        let (config, dirs) = (workspace.config().clone(), &self.dirs);
+        let mut is_state_moved = false;
+        let move_state = || {
+            record::move_state(dirs, &config.path, &to)?;
+            is_state_moved = true;
+            leave_forwarding_record(dirs, &config.path, &to)
+        };
+        let followed = check_workspace(&to, &config.dirs.home, &config.settings.policy)
+            .and_then(|()| workspace.follow_move(to.clone(), recorded_workspaces(dirs), move_state));
+        if let Err(error) = followed {
+            self.gather_news();
+            self.lost = self.workspace.take();
+            let cause =
+                Code::WorkspaceInvalid.with(format_args!("the workspace was moved or deleted; {}", error.summary()));
+            self.news.fault = Some(Error { fix: error.fix, ..cause });
+        }
+        if is_state_moved {
+            self.moved_to = Some(to);
+        }
+    }
+}
+
+pub fn moved_or_deleted() -> Error {
+    Code::WorkspaceInvalid.with("the workspace was moved or deleted")
+}
+
+/// If another folder has taken the workspace's old path, `status` there says where its realm went.
+fn leave_forwarding_record(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
+    let is_taken = from.symlink_metadata().is_ok_and(|found| found.is_dir());
+    let Some(moved) = Record::load(dirs, to)?.filter(|_| is_taken) else { return Ok(()) };
+    let cause = Code::WorkspaceInvalid.with(format_args!("the workspace was moved to {}", to.display()));
+    let (state, cause) = (State::Error, Some(cause.fix("run `realm up` to start another realm here")));
+    Record { workspace: from.into(), folder_id: None, state, cause, placeholders: Vec::new(), ..moved }.save(dirs)
+}
+
+fn recorded_workspaces(dirs: &Dirs) -> Vec<PathBuf> {
+    Record::all(dirs).into_iter().map(|record| record.workspace).collect()
+}
+
+/// For a step that no caller waits for. If its failure matters to the sandbox, the workspace's news says so too.
+fn logged(outcome: Result<()>, done: Done) -> Done {
+    outcome.unwrap_or_else(|error| log::error(&error));
+    done
+}

@@ -1,0 +1,68 @@
+//! The policy's path rules for one workspace, with the facts about the host that they rest on.
+
+use super::config::WorkspaceConfig;
+use super::git::{self, Git, Setting};
+use super::session_sandbox::{Inputs, workload_folders};
+use crate::policy::paths::PathRules;
+use crate::policy::programs::check_out_of_reach;
+use crate::policy::resolve::real;
+use crate::protocol::Result;
+use crate::protocol::control::Env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub struct WorkspaceRules {
+    pub config: WorkspaceConfig,
+    pub paths: Arc<PathRules>,
+    /// The repository outside the workspace, for a linked worktree or a submodule.
+    pub repository: Option<PathBuf>,
+    pub git: Git,
+    pub git_settings: Vec<Setting>,
+    /// Every folder that an agent can write, in this workspace or another.
+    untrusted: Vec<PathBuf>,
+}
+
+impl WorkspaceRules {
+    /// `other_workspaces` are all that Realm has a record of. An agent may have left symlinks or programs in any.
+    pub fn resolve(config: WorkspaceConfig, other_workspaces: Vec<PathBuf>) -> Result<Self> {
+        let workspace = &config.path;
+        let repository = git::linked_repository(workspace);
+        let mut writable = vec![workspace.clone()];
+        writable.extend(repository.clone());
+        let mut untrusted = [other_workspaces, writable.clone()].concat();
+
+        let mut policy = config.settings.policy.clone();
+        // A `denyRead` of a folder around the workspace leaves the workspace itself readable.
+        policy.filesystem.allow_read.push(".".into());
+        for folder in workload_folders(&config.settings, &config.env, workspace) {
+            policy.filesystem.allow_read.extend(folder.to_str().map(String::from));
+        }
+        let paths = Arc::new(PathRules::new(&policy, workspace, &real(&config.dirs.home), &untrusted)?);
+        writable.extend(paths.allow_write.existing(Some(workspace))?);
+        untrusted.extend(writable.clone());
+
+        if let Some(file) = config.settings.policy_file() {
+            check_out_of_reach(file, &writable)?;
+        }
+        for name in ["policy.json", "config.json"] {
+            check_out_of_reach(&config.dirs.config.join(name), &writable)?;
+        }
+
+        let git = Git::find(&config.env, &untrusted);
+        let git_settings = git.settings(workspace);
+        Ok(Self { config, paths, repository, git, git_settings, untrusted })
+    }
+
+    /// What the sandbox is made from, for a caller with the environment `env`.
+    pub fn sandbox_inputs<'a>(&'a self, env: &'a Env) -> Inputs<'a> {
+        Inputs {
+            settings: &self.config.settings,
+            dirs: &self.config.dirs,
+            env,
+            rules: &self.paths,
+            untrusted: &self.untrusted,
+            git_settings: &self.git_settings,
+            repository: self.repository.as_deref(),
+        }
+    }
+}

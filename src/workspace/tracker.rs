@@ -1,0 +1,139 @@
+//! Which paths of a workspace are guarded at present, kept up to date as its files change.
+
+use super::changes::{Scan, WatchedTree};
+use super::guards::protected::{Origin, Protected};
+use super::guards::secrets::Secrets;
+use super::rules::WorkspaceRules;
+use super::tools::access::WorkspaceFiles;
+use crate::policy::paths::PathRules;
+use crate::policy::resolve::real;
+use crate::protocol::denial::Denial;
+use crate::protocol::error::Context;
+use crate::protocol::guard::Guard;
+use crate::protocol::limits::GUARDED_PATHS;
+use crate::protocol::{Code, Result};
+use crate::sys;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+/// From this Landlock ABI on, the kernel keeps commands from the host's sockets. Before it, each has to be hidden.
+const SOCKET_FILTER_ABI: u32 = 9;
+
+/// What is done about a protected path that appears while something runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NewPaths {
+    /// It stays until the call ends, since the command may still be using it.
+    LeaveUntilCallEnds,
+    ReviewNow(Origin),
+}
+
+pub struct GuardTracker {
+    pub tree: WatchedTree,
+    /// The repository outside the workspace, for a linked worktree or a submodule.
+    repository: Option<WatchedTree>,
+    pub secrets: Secrets,
+    protected: Protected,
+    /// One for each path that was moved aside, until the user has been told.
+    denials: Vec<Denial>,
+}
+
+impl GuardTracker {
+    /// It guards nothing until the first `review`.
+    pub fn open(rules: &WorkspaceRules) -> Result<Self> {
+        let (config, state) = (&rules.config, rules.config.state_folder());
+        let realms_own = [real(&config.dirs.state), real(&config.dirs.runtime)];
+        let watch = |path: &Path| WatchedTree::open(path, &realms_own).or_code(Code::WorkspaceInvalid, path.display());
+        let (home, repository) = (real(&config.dirs.home), rules.repository.as_deref());
+        let mut protected = Protected::open(rules.paths.clone(), rules.git.clone(), &home, &state, repository)?;
+        protected.follow_git_settings(&rules.git_settings);
+        Ok(Self {
+            tree: watch(&config.path)?,
+            repository: repository.map(watch).transpose()?,
+            secrets: Secrets::open(rules.paths.clone(), rules.git.clone(), state.join("hidden.json"))?,
+            protected,
+            denials: Vec::new(),
+        })
+    }
+
+    pub fn guards(&self) -> impl Iterator<Item = &Guard> {
+        self.secrets.guards().chain(self.protected.guards())
+    }
+
+    /// The workspace as the file tools may use it.
+    pub fn files<'a>(&'a self, rules: &'a PathRules) -> WorkspaceFiles<'a> {
+        WorkspaceFiles { tree: &self.tree, rules, secrets: &self.secrets, protected: &self.protected }
+    }
+
+    /// Descriptors that become readable when a file changes. `None` when the kernel has no more watches to give.
+    pub fn inotify(&self) -> Option<Vec<Arc<OwnedFd>>> {
+        [&self.tree].into_iter().chain(&self.repository).map(WatchedTree::inotify).collect()
+    }
+
+    pub fn take_denials(&mut self) -> Vec<Denial> {
+        std::mem::take(&mut self.denials)
+    }
+
+    /// Decides about each path in `scan`, and in the repository. Returns the guards that the sandbox now needs.
+    pub fn review(&mut self, scan: &Scan, origin: Origin) -> Result<Vec<Guard>> {
+        let mut guards = Vec::new();
+        if !scan.scopes.is_empty() {
+            // A socket that appears while something runs may be a command's own.
+            let hides_sockets = origin == Origin::Host && sys::process::landlock_abi() < Some(SOCKET_FILTER_ABI);
+            guards = self.secrets.review(&self.tree, scan, hides_sockets)?;
+            let (read_only, denials) = self.protected.review(&self.tree, scan, origin)?;
+            guards.extend(read_only);
+            self.denials.extend(denials);
+        }
+        if let Some(repository) = &mut self.repository {
+            let scan = scan_changes(repository, origin);
+            let reviewed = self.protected.review(repository, &scan, origin);
+            repository.restore_modes(&scan.opened);
+            let (read_only, denials) = reviewed?;
+            guards.extend(read_only);
+            self.denials.extend(denials);
+        }
+        if !guards.is_empty() && self.guards().count() > GUARDED_PATHS {
+            let error =
+                Code::LimitExceeded.with(format_args!("more than {GUARDED_PATHS} paths are hidden or protected"));
+            return Err(
+                error.fix("name whole folders in `denyRead` and `denyWrite`, and test keys in `credentialAllow`")
+            );
+        }
+        Ok(guards)
+    }
+
+    /// The guards to place again because the host has replaced their files, which detaches the mount over each.
+    ///
+    /// A new credential is left for the next `review`, since a running command may have made it for its own use.
+    pub fn detached_guards(&mut self, new_paths: NewPaths) -> Result<Vec<Guard>> {
+        let mut guards = Vec::new();
+        for (place, tree) in [&mut self.tree].into_iter().chain(&mut self.repository).enumerate() {
+            let changed = tree.read_events();
+            let is_workspace = place == 0;
+            if is_workspace {
+                guards.extend(self.secrets.guards_in(&changed));
+            }
+            match new_paths {
+                NewPaths::LeaveUntilCallEnds => guards.extend(self.protected.guards_in(tree, &changed)),
+                NewPaths::ReviewNow(origin) => {
+                    let scan = tree.scan_paths(changed);
+                    let (read_only, denials) = self.protected.review(tree, &scan, origin)?;
+                    guards.extend(read_only);
+                    self.denials.extend(denials);
+                }
+            }
+        }
+        Ok(guards)
+    }
+}
+
+/// Scans what has changed in `tree`. The caller restores the modes of the folders in `opened` afterwards.
+pub fn scan_changes(tree: &mut WatchedTree, origin: Origin) -> Scan {
+    let scan = tree.scan();
+    match origin {
+        Origin::Host => scan,
+        // A command could keep what it has made out of sight with `chmod`.
+        Origin::MaybeInside => tree.scan_closed_folders(scan),
+    }
+}

@@ -1,0 +1,101 @@
+//! A view is a host folder that a sandbox shows at a path. The two paths are the same until the user renames the folder.
+
+use crate::protocol::guard::{Action, Guard};
+use crate::sys::dir::Dir;
+use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+/// Tells one folder from another, whatever each is called.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FolderId {
+    device: (u32, u32),
+    inode: u64,
+    /// When it was made, on a filesystem that keeps that.
+    born: Option<(i64, u32)>,
+}
+
+const WANTED: StatxFlags = StatxFlags::INO.union(StatxFlags::BTIME);
+
+impl FolderId {
+    /// `None` when nothing is at `path`.
+    pub fn at(path: &Path) -> Option<Self> {
+        rustix::fs::statx(CWD, path, AtFlags::empty(), WANTED).ok().map(Self::from_stat)
+    }
+
+    fn of(folder: &Dir) -> Option<Self> {
+        rustix::fs::statx(folder, "", AtFlags::EMPTY_PATH, WANTED).ok().map(Self::from_stat)
+    }
+
+    fn from_stat(stat: Statx) -> Self {
+        let has_birth_time = stat.stx_mask & StatxFlags::BTIME.bits() != 0;
+        Self {
+            device: (stat.stx_dev_major, stat.stx_dev_minor),
+            inode: stat.stx_ino,
+            born: has_birth_time.then_some((stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
+        }
+    }
+
+    /// Compares with a folder that is held open, whose inode number therefore cannot have been reused.
+    pub fn matches_open(self, other: Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
+    /// Compares with an id from a record. Since then the device may have been renumbered or the inode reused.
+    pub fn matches_stored(self, other: Self) -> bool {
+        self.born.is_some() && (self.inode, self.born) == (other.inode, other.born)
+    }
+}
+
+/// Where an open folder is now.
+pub enum Location {
+    Unchanged,
+    Moved(PathBuf),
+    Deleted,
+}
+
+/// Finds `folder`, which was last seen at `path`.
+pub fn locate(folder: &Dir, path: &Path) -> Location {
+    let id = FolderId::of(folder);
+    let is_at = |path: &Path| FolderId::at(path).zip(id).is_some_and(|(found, id)| found.matches_open(id));
+    // The kernel's name for an open descriptor follows every rename. A symlink left at the old path does not fool it.
+    match std::fs::read_link(folder.proc_path()) {
+        Ok(now) if now == path && is_at(path) => Location::Unchanged,
+        Ok(now) if is_at(&now) => Location::Moved(now),
+        _ => Location::Deleted,
+    }
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub on_host: PathBuf,
+    /// The path that the folder had when the sandbox started.
+    pub shown_at: PathBuf,
+}
+
+impl View {
+    pub fn new(path: &Path) -> Self {
+        Self { on_host: path.into(), shown_at: path.into() }
+    }
+
+    pub fn is_moved(&self) -> bool {
+        self.on_host != self.shown_at
+    }
+
+    /// The path at which commands see the host's `path`.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(&self.on_host) {
+            Ok(rest) => self.shown_at.components().chain(rest.components()).collect(),
+            Err(_) => path.into(),
+        }
+    }
+
+    /// The same guard, with its paths as commands see them.
+    pub fn guard_inside(&self, guard: &Guard) -> Guard {
+        let action = match &guard.action {
+            Action::Hide { keep } => Action::Hide { keep: keep.iter().map(|path| self.inside(path)).collect() },
+            other => other.clone(),
+        };
+        Guard::new(&self.inside(guard.path.path()), action, guard.rule)
+    }
+}
