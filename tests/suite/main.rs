@@ -3,6 +3,7 @@
 //! A test that needs a program that is missing says so and passes, unless `REALM_TEST_STRICT` is set. That variable
 //! lists the needs that may still be missing.
 
+mod activity;
 mod agentos;
 mod anda;
 mod boundary;
@@ -14,6 +15,7 @@ mod faults;
 mod git;
 mod history;
 mod hosts;
+mod moves;
 mod network;
 mod oneshot;
 mod openshell;
@@ -21,6 +23,7 @@ mod podman;
 mod policy;
 mod project;
 mod secrets;
+mod stalls;
 mod terminal;
 mod tools;
 mod verifier;

@@ -1,0 +1,131 @@
+//! A project that is renamed keeps its session, its history and its guards.
+
+use crate::world::*;
+use serde_json::json;
+use std::process::{Child, Stdio};
+
+fn rename(world: &mut World, name: &str) {
+    let new = world.root.join(name);
+    std::fs::rename(&world.workspace, &new).unwrap();
+    world.workspace = new;
+}
+
+/// Starts a command that runs `then` once the workspace has a file called `go`.
+fn start_waiting(world: &World, then: &str) -> Child {
+    let script = format!("touch /tmp/ready; until [ -e go ]; do sleep 0.02; done; {then}");
+    let child = world.command(&["exec", "--", "sh", "-c", &script]).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("it runs", || world.inside("test -e /tmp/ready").code == 0);
+    child
+}
+
+fn history(world: &World) -> String {
+    world.realm(&["history"]).ok()
+}
+
+#[test]
+fn a_project_renamed_while_a_command_runs_keeps_its_session_and_history() {
+    let mut world = World::with_repository();
+    world.inside("echo b > before").ok();
+    let session = world.status()["sessionId"].clone();
+    let mut command = start_waiting(&world, "echo x > after");
+
+    rename(&mut world, "renamed");
+
+    let status = world.status();
+    assert_eq!((&status["state"], &status["sessionId"]), (&json!("active"), &session));
+    assert_eq!(status["workspace"], json!(world.workspace));
+    assert!(history(&world).contains("before"));
+    world.write("go", "");
+    assert!(command.wait().unwrap().success());
+    assert_eq!(world.realm(&["undo", "--", "after"]).ok(), "removed after");
+    assert_eq!(world.inside("cat before").ok(), "b");
+}
+
+#[test]
+fn down_in_the_renamed_project_ends_what_runs_in_it() {
+    let (mut world, marker) = (World::new(), marker());
+    world.inside(&format!("echo b > before; setsid sleep {marker} &")).ok();
+    eventually("it runs", || sleepers(&marker) == 1);
+    rename(&mut world, "renamed");
+
+    world.realm(&["down"]).ok();
+
+    assert_eq!(sleepers(&marker), 0);
+    assert_eq!(world.realm(&["status", "--all", "--json"]).json(), json!([]));
+    assert!(history(&world).contains("before"));
+    assert_eq!(world.inside("pwd").ok(), world.workspace.to_str().unwrap());
+}
+
+#[test]
+fn a_renamed_project_is_guarded_as_before() {
+    let mut world = World::with_repository();
+    world.write(".mcp.json", "{}");
+    let command = start_waiting(&world, "echo x > .envrc");
+    rename(&mut world, "renamed");
+    world.write("go", "");
+
+    let planted = Ran::from(command.wait_with_output().unwrap());
+    world.write("sub/.env", "hunter2");
+
+    assert!(planted.err.contains("rule protected") && !world.has(".envrc"), "{planted:?}");
+    assert_eq!(world.read(".mcp.json"), "{}");
+    world.inside("cat sub/.env").fails_with("rule credential");
+    world.inside("echo x > .mcp.json").fails_with("rule protected");
+    assert_eq!(world.inside("cat a.txt").ok(), "a");
+}
+
+#[test]
+fn a_project_renamed_while_it_is_down_keeps_its_history_and_allowed_hosts() {
+    let mut world = World::new();
+    world.inside("echo b > before").ok();
+    world.realm(&["allow", "example.test"]).ok();
+    world.realm(&["down", "--all"]).ok();
+
+    rename(&mut world, "renamed");
+
+    assert!(world.realm(&["allow"]).ok().contains("example.test"));
+    assert_eq!(world.realm(&["undo"]).ok(), "removed before");
+}
+
+#[test]
+fn two_projects_that_swap_names_each_keep_their_own_history() {
+    let world = World::new();
+    world.host("mkdir ../other && $R exec -- touch first && $R -C ../other exec -- touch second").ok();
+    world.realm(&["down", "--all"]).ok();
+
+    world.host("cd .. && mv work spare && mv other work && mv spare other").ok();
+
+    assert_eq!(world.realm(&["undo"]).ok(), "removed second");
+    assert_eq!(world.realm(&["-C", "../other", "undo"]).ok(), "removed first");
+}
+
+#[test]
+fn a_project_moved_out_of_the_roots_loses_its_sandbox_and_keeps_nothing_planted() {
+    let mut world = World::at("projects/work");
+    world.policy(json!({"workspaceRoots": [world.root.join("projects")]}));
+    let command = start_waiting(&world, "echo x > .envrc");
+    rename(&mut world, "elsewhere");
+    world.write("go", "");
+
+    Ran::from(command.wait_with_output().unwrap()).fails_with("workspaceRoots");
+    rename(&mut world, "projects/back");
+    let restarted = world.realm(&["up"]);
+
+    assert!(restarted.err.contains("rule protected") && !world.has(".envrc"), "{restarted:?}");
+}
+
+#[test]
+fn a_worktree_that_is_renamed_away_from_its_repository_starts_again_with_its_history() {
+    let mut world = World::with_repository();
+    world.host("git worktree add -q ../tree -b side").ok();
+    world.workspace = world.root.join("tree");
+    world.inside("echo b > before").ok();
+    let session = world.status()["sessionId"].clone();
+
+    rename(&mut world, "renamed");
+
+    assert!(history(&world).contains("before"));
+    world.host("git worktree repair").ok();
+    assert_eq!(world.inside("git branch --show-current").ok(), "side");
+    assert_ne!(world.status()["sessionId"], session);
+}
