@@ -26,5 +26,6 @@ mod secrets;
 mod stalls;
 mod terminal;
 mod tools;
+mod upgrade;
 mod verifier;
 mod world;
