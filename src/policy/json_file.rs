@@ -1,6 +1,7 @@
-//! Reading JSON as editors save it.
+//! Reading JSON that a person or another program wrote, in any encoding that editors save, with helpful errors.
 
 use crate::protocol::error::Context;
+use crate::protocol::json::{self, JsonError};
 use crate::protocol::limits::SETTINGS_FILE_BYTES;
 use crate::protocol::{Code, Result};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -16,6 +17,7 @@ pub fn read(file: &Path) -> Result<Vec<u8>> {
 
 pub fn read_if_present(file: &Path) -> Result<Option<Vec<u8>>> {
     let invalid = |fault: &str| Err(Code::SchemaInvalid.with(format_args!("{}: {fault}", file.display())));
+    // Without O_NONBLOCK, opening a FIFO would wait for a writer.
     let opened = match std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return if file.is_symlink() { invalid("it is a symlink to nothing") } else { Ok(None) };
@@ -33,21 +35,28 @@ pub fn read_if_present(file: &Path) -> Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
+/// Parses JSON from outside Realm, within the limits of `protocol::json`. `file` names it in an error.
 pub fn parse(bytes: &[u8], file: &Path) -> Result<Value> {
     let invalid = |fault: &dyn std::fmt::Display| Code::SchemaInvalid.with(format_args!("{}: {fault}", file.display()));
     let text = decode(bytes).map_err(|fault| invalid(&fault))?;
     if text.trim().is_empty() {
         return Err(invalid(&"it is empty"));
     }
-    serde_json::from_str::<UniqueKeys>(&text).and_then(|_| serde_json::from_str(&text)).map_err(|error| {
-        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-        match line.as_bytes().get(error.column().saturating_sub(1)) {
-            Some(b'/' | b'#') => {
-                invalid(&format_args!("line {} has a comment, which JSON does not allow", error.line()))
-            }
-            _ => invalid(&error),
+    let value = json::parse_bounded(text.as_bytes()).map_err(|error| match error {
+        JsonError::TooManyValues => invalid(&error).caused_by(Code::LimitExceeded),
+        JsonError::Syntax(error) if is_at_comment(&text, &error) => {
+            invalid(&format_args!("line {} has a comment, which JSON does not allow", error.line()))
         }
-    })
+        JsonError::Syntax(error) => invalid(&error),
+    })?;
+    // This check keeps every key in memory, so it comes after their number has been bounded.
+    serde_json::from_str::<UniqueKeys>(&text).map_err(|error| invalid(&error))?;
+    Ok(value)
+}
+
+fn is_at_comment(text: &str, error: &serde_json::Error) -> bool {
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    matches!(line.as_bytes().get(error.column().saturating_sub(1)), Some(b'/' | b'#'))
 }
 
 /// UTF-8 or UTF-16 of either byte order, with or without a byte order mark.

@@ -1,4 +1,4 @@
-//! Frames between a surface and the daemon.
+//! Frames between a frontend and the daemon.
 
 use super::Error;
 use super::runner::Stdio;
@@ -38,7 +38,8 @@ impl Env {
 /// have the same release number, so raise the revision whenever one side comes to rely on a new frame.
 pub const PROTOCOL_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol.2");
 
-/// The first frame, and the answer when versions differ. Neither may ever change shape.
+/// A client's first frame, and the body of `ToClient::Mismatch`. Every version must be able to read both, so neither
+/// may ever change shape.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Greeting {
     pub version: String,
@@ -53,6 +54,7 @@ pub struct Caller {
     pub policy: Option<PathBuf>,
     pub env: Env,
     pub umask: u32,
+    /// The caller's soft `RLIMIT_NOFILE`, which its commands inherit.
     pub open_files: Option<u64>,
 }
 
@@ -71,9 +73,10 @@ pub enum ToDaemon {
     Cancel {
         id: u64,
     },
-    /// Pipes that a background process still writes to come with the frame. The daemon reads them to their end.
+    /// Carries the output pipes that a background process still holds when `realm exec` exits. The daemon drains them,
+    /// so that the process gets no SIGPIPE.
     Discard,
-    /// The loop answers it at once, which tells a daemon that is busy from one that is frozen.
+    /// The event loop answers with `Pong` at once, so a client can tell a slow request from a frozen daemon.
     Ping,
 }
 
@@ -86,7 +89,7 @@ pub enum Request {
     Tool(ToolCall),
     /// A command on the caller's own pipes or terminal. It implies `Up`.
     Run(Run),
-    /// Why a `Run` failed.
+    /// Asks which denials, if any, explain why a `Run` failed.
     Explain {
         argv: Vec<OsText>,
         stderr: String,
@@ -101,6 +104,7 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolCall {
     pub name: String,
+    #[serde(deserialize_with = "super::json::deserialize_bounded")]
     pub input: Value,
     /// Start the realm first if it is not running.
     pub attach: bool,
@@ -140,7 +144,7 @@ pub enum History {
     Checkpoint {
         name: Option<String>,
     },
-    /// The file to write the diff into comes with the frame.
+    /// Carries the descriptor of a file, into which the daemon writes the patch.
     Diff(Selection),
     Undo(Undo),
 }
@@ -148,9 +152,11 @@ pub enum History {
 /// Which changes a diff or an undo is about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
+    /// An entry's number, a checkpoint's name, or `start`.
     pub point: Option<String>,
     /// Absolute paths; none means the whole workspace.
     pub paths: Vec<OsText>,
+    /// Include `.git`.
     pub git: bool,
     /// Include what changed between calls while a background process was alive.
     pub background: bool,
@@ -184,12 +190,12 @@ pub struct HostToolVerdict {
 pub enum ToClient {
     /// The daemon is another version, and closes the connection.
     Mismatch(Greeting),
-    /// Id 0 answers a frame that could not be read.
+    /// The answer to a request. An error with id 0 refuses the whole connection, as after a malformed frame.
     Done {
         id: u64,
         outcome: Result<Value, Error>,
     },
-    /// The controlling side of the command's terminal comes with the frame.
+    /// Carries the master side of the command's pseudo-terminal.
     Terminal {
         id: u64,
     },

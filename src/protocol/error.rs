@@ -8,20 +8,20 @@ use std::fmt;
 pub type Result<T> = std::result::Result<T, Error>;
 
 macro_rules! catalogue {
-    (retryable: $($again:ident $again_reason:literal)*; last: $($last:ident $last_reason:literal)*) => {
+    (retryable: $($retryable:ident $retryable_reason:literal)*; permanent: $($permanent:ident $permanent_reason:literal)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-        pub enum Code { $($again,)* $($last,)* }
+        pub enum Code { $($retryable,)* $($permanent,)* }
 
         impl Code {
-            pub const ALL: &[Code] = &[$(Code::$again,)* $(Code::$last,)*];
+            pub const ALL: &[Code] = &[$(Code::$retryable,)* $(Code::$permanent,)*];
 
             pub fn reason(self) -> &'static str {
-                match self { $(Code::$again => $again_reason,)* $(Code::$last => $last_reason,)* }
+                match self { $(Code::$retryable => $retryable_reason,)* $(Code::$permanent => $permanent_reason,)* }
             }
 
             pub fn retryable(self) -> bool {
-                matches!(self, $(Code::$again)|*)
+                matches!(self, $(Code::$retryable)|*)
             }
         }
     };
@@ -45,7 +45,7 @@ catalogue! {
     WriteNotAtomic "the file could not be replaced in one step, and is unchanged"
     AuditWriteFailed "the audit record could not be written, so the call was refused"
     TooBusy "too much is running at once";
-    last:
+    permanent:
     RealmUnbound "this workspace has no realm"
     RealmStopping "the realm is stopping"
     RealmInvalidTransition "the realm cannot do that in its present state"
@@ -122,7 +122,7 @@ impl Error {
         Self { cause_code: Some(cause), ..self }
     }
 
-    /// The form in which every surface reports an error.
+    /// The form in which every frontend reports an error.
     pub fn envelope(&self) -> Value {
         serde_json::json!({ "error": self })
     }
@@ -144,13 +144,31 @@ impl From<Code> for Error {
 
 impl Serialize for Error {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut fields = serde_json::json!({
-            "code": self.code, "reason": self.code.reason(), "retryable": self.code.retryable(),
-            "causeCode": self.cause_code, "detail": self.detail, "fix": self.fix, "output": self.output,
-        });
-        if let Value::Object(fields) = &mut fields {
-            fields.retain(|_, value| !value.is_null());
+        /// Adds the code's reason and whether to retry, and leaves out what is absent.
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields<'a> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            cause_code: Option<Code>,
+            code: Code,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            detail: Option<&'a str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            fix: Option<&'a str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            output: Option<&'a Value>,
+            reason: &'a str,
+            retryable: bool,
         }
+        let fields = Fields {
+            cause_code: self.cause_code,
+            code: self.code,
+            detail: self.detail.as_deref(),
+            fix: self.fix.as_deref(),
+            output: self.output.as_deref().filter(|output| !output.is_null()),
+            reason: self.code.reason(),
+            retryable: self.code.retryable(),
+        };
         fields.serialize(serializer)
     }
 }
@@ -158,7 +176,10 @@ impl Serialize for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} [{}]", self.summary(), self.code)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {}", printable(fix)))
+        if let Some(fix) = &self.fix {
+            write!(f, "\n  fix: {}", printable(fix))?;
+        }
+        Ok(())
     }
 }
 
@@ -168,6 +189,7 @@ impl std::error::Error for Error {}
 pub trait Context<T> {
     fn or_code(self, code: Code, doing: impl fmt::Display) -> Result<T>;
 
+    /// `or_code` with `IO_FAILED`.
     fn doing(self, doing: impl fmt::Display) -> Result<T>
     where
         Self: Sized,
@@ -179,6 +201,7 @@ pub trait Context<T> {
 impl<T, E: fmt::Display> Context<T> for std::result::Result<T, E> {
     fn or_code(self, code: Code, doing: impl fmt::Display) -> Result<T> {
         self.map_err(|error| {
+            // The number in "Permission denied (os error 13)" adds nothing for a reader.
             let cause = error.to_string();
             code.with(format_args!("{doing}: {}", cause.split(" (os error").next().unwrap_or_default()))
         })

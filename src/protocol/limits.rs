@@ -11,7 +11,12 @@ pub const WRITE_BYTES: usize = 16 << 20;
 pub const READ_FILE_BYTES: u64 = 1 << 30;
 pub const LISTED_PATHS: usize = 5_000;
 pub const DENIALS_PER_CALL: usize = 20;
+/// One message to `call`, MCP, ACP or a hook.
 pub const MESSAGE_BYTES: usize = 24 << 20;
+/// Values of any type in one JSON document from outside. The longest valid `argv` has half as many.
+pub const JSON_VALUES: usize = 1 << 17;
+/// How many of those values may be objects, which take about 700 bytes of memory each.
+pub const JSON_OBJECTS: usize = 1 << 14;
 
 /// Of each stream of a container engine's command.
 pub const ENGINE_OUTPUT_BYTES: usize = 4 << 20;
@@ -31,6 +36,20 @@ pub const TREE_DEPTH: usize = 128;
 
 pub const DEFAULT_EXEC_TIMEOUT: Duration = Duration::from_secs(120);
 pub const DAEMON_START: Duration = Duration::from_secs(10);
+/// For room in the backlog of the daemon's socket.
+pub const DAEMON_ACCEPT: Duration = Duration::from_secs(5);
+/// A client that is waiting for an answer pings the daemon after each silence of this length.
+pub const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// After this many unanswered pings in a row, the client takes the daemon for frozen.
+pub const UNANSWERED_PINGS: u32 = 4;
+/// For the daemon to exit after SIGTERM from `down --all`, and again after SIGKILL.
+pub const DAEMON_EXIT: Duration = Duration::from_secs(4);
+/// For a daemon of another version to exit. It cannot be asked to stop its sandboxes first, so SIGTERM does that too.
+pub const OTHER_VERSION_EXIT: Duration = Duration::from_secs(60);
+/// For a hook's verdict. It is shorter than the time after which agent hosts give up on a hook.
+pub const HOOK_VERDICT: Duration = Duration::from_secs(20);
+/// For MCP and ACP calls to finish once the peer has closed standard input.
+pub const CLOSING_GRACE: Duration = Duration::from_secs(2);
 pub const DAEMON_IDLE: Duration = Duration::from_secs(300);
 /// For a step that involves no user work, such as a frame to a helper process.
 pub const INTERNAL_STEP: Duration = Duration::from_secs(20);

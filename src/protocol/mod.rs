@@ -5,6 +5,7 @@ pub mod denial;
 pub mod error;
 pub mod guard;
 pub mod ids;
+pub mod json;
 pub mod limits;
 pub mod results;
 pub mod runner;
@@ -16,12 +17,7 @@ pub mod text;
 pub mod tools;
 
 pub use error::{Code, Error, Result};
+pub use json::to_json;
 
-/// The release that this binary is. A client and a daemon must have the same one.
+/// The release that this binary is.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// The JSON form of one of Realm's own types.
-pub fn to_json(value: impl serde::Serialize) -> serde_json::Value {
-    // Only a path that is not UTF-8 can fail, and types that may hold one use `OsText`.
-    serde_json::to_value(value).unwrap_or_default()
-}

@@ -1,8 +1,8 @@
 //! JSON Schema validation, with errors that name the key and suggest the right one.
 
 use super::text::shorten;
-use super::{Code, Result};
-use jsonschema::error::ValidationErrorKind;
+use super::{Code, Error, Result};
+use jsonschema::error::{ValidationError, ValidationErrorKind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::sync::OnceLock;
@@ -20,7 +20,7 @@ macro_rules! bundled {
 }
 pub(crate) use bundled;
 
-type Validator = for<'a> fn(&'a Value) -> std::result::Result<(), jsonschema::ValidationError<'a>>;
+type Validator = for<'a> fn(&'a Value) -> std::result::Result<(), ValidationError<'a>>;
 
 /// A schema that ships in the binary. Its text is parsed only to be shown, or to suggest a key.
 pub struct Schema {
@@ -44,23 +44,27 @@ impl Schema {
 
     /// Checks `value` and converts it. `what` names the input in an error.
     pub fn read<T: DeserializeOwned>(&self, value: &Value, what: &str) -> Result<T> {
-        if let Err(error) = (self.validate)(value) {
-            let place = error.instance_path().to_string().trim_start_matches('/').replace('/', ".");
-            let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
-                let subject = if place.is_empty() { "the value".into() } else { format!("`{place}`") };
-                // The value itself may be a secret or a whole file, so the message names only its place.
-                return Err(Code::SchemaInvalid.with(format_args!("{what}: {}", error.masked_with(subject))));
-            };
-            let key = shorten(unexpected.first().map_or("", String::as_str), 80);
-            let dot = if place.is_empty() { "" } else { "." };
-            let unknown = Code::SchemaInvalid.with(format_args!("{what}: unknown key `{place}{dot}{key}`"));
-            let siblings = error.schema_path().to_string().replace("/additionalProperties", "/properties");
-            let known = self.document().pointer(&siblings).and_then(Value::as_object).into_iter().flatten();
-            return Err(unknown.fix(suggest(&key, known.map(|(name, _)| name.as_str()).collect())));
-        }
+        (self.validate)(value).map_err(|error| self.describe(&error, what))?;
         T::deserialize(value)
             .or_else(|_| T::deserialize(whole_numbers(value)))
             .map_err(|error| Code::SchemaInvalid.with(format_args!("{what}: {error}")))
+    }
+
+    fn describe(&self, error: &ValidationError<'_>, what: &str) -> Error {
+        let place = error.instance_path().to_string().trim_start_matches('/').replace('/', ".");
+        let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
+            let subject = if place.is_empty() { "the value".into() } else { format!("`{place}`") };
+            // The value itself may be a secret or a whole file, so the message names only its place.
+            return Code::SchemaInvalid.with(format_args!("{what}: {}", error.masked_with(subject)));
+        };
+        let key = shorten(unexpected.first().map_or("", String::as_str), 80);
+        let dot = if place.is_empty() { "" } else { "." };
+        let properties = error.schema_path().to_string().replace("/additionalProperties", "/properties");
+        let known_keys = match self.document().pointer(&properties) {
+            Some(Value::Object(properties)) => properties.keys().map(String::as_str).collect(),
+            _ => Vec::new(),
+        };
+        Code::SchemaInvalid.with(format_args!("{what}: unknown key `{place}{dot}{key}`")).fix(suggest(&key, known_keys))
     }
 }
 
@@ -76,7 +80,7 @@ fn whole_numbers(value: &Value) -> Value {
     }
 }
 
-/// The name nearest to a misspelt one, or else all of them.
+/// A fix for a misspelt name: the known name most like it, or the whole list if none is close.
 pub fn suggest(given: &str, known: Vec<&str>) -> String {
     let likeness = |name: &&str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {

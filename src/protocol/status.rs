@@ -1,4 +1,4 @@
-//! The status object.
+//! The status of a workspace's realm, as `realm status` and the `status` tool report it.
 
 use super::Error;
 use super::state::{Backend, Mode, State};
@@ -65,7 +65,7 @@ pub enum Enforcement {
 pub struct Protection {
     pub name: String,
     pub status: Enforcement,
-    /// How it was read back, or why the host cannot give it.
+    /// How the protection was confirmed in the running sandbox, or why this host cannot provide it.
     pub why: String,
 }
 

@@ -5,7 +5,7 @@ use super::{Code, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::path::Path;
 
-/// The version of every stored format. A change to one comes with a migration from here.
+/// The version of every stored format. Raising it needs a tested migration from the version before.
 pub const FORMAT: u32 = 1;
 
 #[derive(Serialize)]
@@ -15,7 +15,7 @@ struct Versioned<T> {
     body: T,
 }
 
-/// One line of JSON.
+/// `body` as one line of JSON, with a `version` field added.
 pub fn encode(body: impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(&Versioned { version: FORMAT, body }).unwrap_or_default();
     line.push(b'\n');

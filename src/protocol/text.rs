@@ -1,4 +1,4 @@
-//! Keeping users' text as text: in frames, on terminals and in shell strings.
+//! Encoding, escaping and formatting text for frames, terminals and shells.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
@@ -39,8 +39,8 @@ impl Serialize for OsText {
 
 impl<'de> Deserialize<'de> for OsText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
-        impl<'de> de::Visitor<'de> for Either {
+        struct StringOrBytes;
+        impl<'de> de::Visitor<'de> for StringOrBytes {
             type Value = OsText;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,7 +55,7 @@ impl<'de> Deserialize<'de> for OsText {
                 Vec::deserialize(de::value::SeqAccessDeserializer::new(bytes)).map(OsString::from_vec).map(OsText)
             }
         }
-        deserializer.deserialize_any(Either)
+        deserializer.deserialize_any(StringOrBytes)
     }
 }
 
@@ -77,7 +77,16 @@ pub fn shell_bytes(text: &[u8]) -> Vec<u8> {
     if !text.is_empty() && text.iter().all(|c| c.is_ascii_alphanumeric() || b"_-./:@+,".contains(c)) {
         return text.into();
     }
-    [b"'", &text.split(|&c| c == b'\'').collect::<Vec<_>>().join(&br#"'"'"'"#[..])[..], b"'"].concat()
+    let mut quoted = vec![b'\''];
+    for &byte in text {
+        match byte {
+            // Nothing can be escaped within single quotes: close them, add a double-quoted one, and open them again.
+            b'\'' => quoted.extend(br#"'"'"'"#),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'\'');
+    quoted
 }
 
 pub fn shell_word(text: &str) -> String {

@@ -37,6 +37,7 @@ macro_rules! tools {
     };
 }
 
+// Each row: the name, the effect, the `Input` variant, the input schema, and the name of the output schema.
 tools! {
     "exec" Mutates Exec "policy/tools/exec.input.json" "exec",
     "job" Manages Job "policy/tools/job.input.json" "job",
@@ -59,6 +60,7 @@ impl Tool {
         })
     }
 
+    /// Checks `input` against the schema and against the rules that the schema cannot state.
     pub fn parse(&self, input: &Value) -> Result<Input> {
         let parsed = (self.parse)(&self.input, input, self.name)?;
         let fault = match &parsed {
@@ -66,7 +68,10 @@ impl Tool {
             Input::Job(job) if job.action != JobAction::List && job.id.is_none() => Some("this action needs `id`"),
             _ => None,
         };
-        fault.map_or(Ok(parsed), |fault| Err(Code::SchemaInvalid.with(format_args!("{}: {fault}", self.name))))
+        match fault {
+            Some(fault) => Err(Code::SchemaInvalid.with(format_args!("{}: {fault}", self.name))),
+            None => Ok(parsed),
+        }
     }
 
     /// The JSON Schema of its result.
@@ -74,6 +79,7 @@ impl Tool {
         serde_json::from_str(self.output).expect("a bundled schema is valid JSON")
     }
 
+    /// The tool's `title` or `description`.
     pub fn describe(&self, key: &str) -> &str {
         self.input.document()[key].as_str().unwrap_or_default()
     }
@@ -111,7 +117,8 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// Model hosts reject a schema with `oneOf` at its top, so the choice of form is checked here.
+    /// What is wrong with this input, if anything. The choice between `argv` and `script` is checked here, because
+    /// model APIs reject a schema with `oneOf` at its top.
     fn fault(&self) -> Option<&'static str> {
         let mut words = self.argv.iter().chain(&self.script).chain(self.env.keys()).chain(self.env.values());
         match (self.argv.is_empty(), self.shell, &self.script) {

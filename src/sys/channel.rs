@@ -19,7 +19,7 @@ use std::time::Instant;
 
 /// The largest frame that any channel carries.
 pub const MAX_FRAME: usize = 32 << 20;
-/// Bytes that may wait for a peer that has stopped reading.
+/// How many unsent bytes may be queued for a peer that has stopped reading.
 const MAX_BACKLOG: usize = 64 << 20;
 const MAX_FDS: usize = 4;
 const HEADER: usize = 5;
@@ -51,6 +51,7 @@ pub type Received<T> = (T, Vec<OwnedFd>);
 /// One complete frame at the start of a buffer.
 pub struct Frame<'a> {
     pub body: &'a [u8],
+    /// How many descriptors belong to the frame.
     pub fds: usize,
 }
 
@@ -77,6 +78,7 @@ pub struct Channel {
     inbox: Vec<u8>,
     inbox_fds: VecDeque<OwnedFd>,
     outbox: VecDeque<Outgoing>,
+    /// The unsent bytes in `outbox`.
     backlog: usize,
 }
 
@@ -118,7 +120,8 @@ impl Channel {
         bytes[4] = fds.len() as u8;
         self.backlog += bytes.len();
         match self.outbox.back_mut() {
-            // Descriptors may arrive before their frame, so small frames can share one system call.
+            // Small frames share one `sendmsg`. Descriptors may then arrive with an earlier frame's bytes, which is
+            // harmless: the receiver queues them, and each frame's header says how many are its own.
             Some(last) if last.sent == 0 && last.fds.is_empty() && last.bytes.len() < READ_SIZE => {
                 last.bytes.extend(bytes);
                 last.fds = fds;
@@ -128,6 +131,7 @@ impl Channel {
         Ok(())
     }
 
+    /// Sends as much of the queue as the socket takes.
     pub fn flush(&mut self) -> Result<(), ChannelError> {
         while let Some(next) = self.outbox.front_mut() {
             let fds: Vec<BorrowedFd<'_>> = next.fds.iter().map(AsFd::as_fd).collect();
@@ -164,7 +168,8 @@ impl Channel {
                 if frame.fds > self.inbox_fds.len() {
                     return Err(ChannelError::Malformed("its descriptors are missing".into()));
                 }
-                let (message, fds, size) = (serde_json::from_slice(frame.body), frame.fds, frame.body.len());
+                let message = serde_json::from_slice(frame.body);
+                let (size, fds) = (frame.body.len(), frame.fds);
                 self.inbox.drain(..HEADER + size);
                 self.inbox.shrink_to(READ_SIZE);
                 let fds = self.inbox_fds.drain(..fds).collect();
@@ -176,6 +181,7 @@ impl Channel {
         }
     }
 
+    /// Reads from the socket once. Returns false if nothing was waiting.
     fn fill(&mut self) -> Result<bool, ChannelError> {
         let mut buffer = [0; READ_SIZE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
