@@ -2,9 +2,12 @@
 
 use crate::policy::dirs::Dirs;
 use crate::protocol::error::Context;
+use crate::protocol::limits::DAEMON_ACCEPT;
 use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir};
 use rustix::fs::FlockOperation;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Flock, FlockType, Pid};
 use std::fs::File;
 use std::io;
@@ -14,7 +17,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-/// The most that a socket address holds.
+/// The longest path that fits in a Unix socket address.
 const ADDRESS_BYTES: usize = 107;
 
 fn lock_file(dirs: &Dirs) -> PathBuf {
@@ -35,7 +38,7 @@ pub fn claim_folder(folder: &Path) -> Result<()> {
 }
 
 /// Takes the daemon's lock, and notes the socket's path in it for clients whose environment names another.
-/// It is `None` when another daemon has the lock.
+/// Returns `None` when another daemon has the lock.
 pub fn lock(dirs: &Dirs) -> Result<Option<File>> {
     claim_folder(&dirs.state)?;
     let file = File::options()
@@ -63,14 +66,15 @@ pub fn holder(dirs: &Dirs) -> Option<(Pid, PathBuf)> {
     Some((pid, std::fs::read_to_string(lock_file(dirs)).ok()?.into()))
 }
 
-/// Calls `reach` with an address for `socket`, however long its path is.
-fn with_address<T>(socket: &Path, reach: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+/// Calls `use_address` with a path to `socket` that fits in a socket address. A long path is shortened by opening its
+/// folder and going through /proc/self/fd.
+fn with_address<T>(socket: &Path, use_address: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     if socket.as_os_str().len() <= ADDRESS_BYTES {
-        return reach(socket);
+        return use_address(socket);
     }
     let (folder, name) = dir::split(socket)?;
     let folder = Dir::open(folder)?;
-    reach(&folder.proc_path().join(name))
+    use_address(&folder.proc_path().join(name))
 }
 
 pub fn listen(dirs: &Dirs) -> Result<UnixListener> {
@@ -85,14 +89,22 @@ pub fn listen(dirs: &Dirs) -> Result<UnixListener> {
     bound.doing(format_args!("listen on {}", socket.display()))
 }
 
-pub fn connect(socket: &Path) -> Option<UnixStream> {
-    with_address(socket, |address| UnixStream::connect(address)).ok().filter(|stream| same_user(stream).is_some())
+/// Connects to a listener that runs as this user. Fails with `WouldBlock` if the listener's backlog stays full.
+pub fn connect(socket: &Path) -> io::Result<UnixStream> {
+    let stream = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    // The send timeout also bounds `connect`, which otherwise waits for room in the backlog for ever.
+    sockopt::set_socket_timeout(&stream, Timeout::Send, Some(DAEMON_ACCEPT))?;
+    with_address(socket, |address| {
+        let address = SocketAddrUnix::new(address)?;
+        Ok(rustix::io::retry_on_intr(|| rustix::net::connect(&stream, &address))?)
+    })?;
+    match same_user(&stream) {
+        Some(_) => Ok(stream.into()),
+        None => Err(io::ErrorKind::PermissionDenied.into()),
+    }
 }
 
 /// The process at the other end, if it runs as this user.
 pub fn same_user(stream: impl AsFd) -> Option<Pid> {
-    rustix::net::sockopt::socket_peercred(stream)
-        .ok()
-        .filter(|peer| peer.uid == rustix::process::geteuid())
-        .map(|peer| peer.pid)
+    sockopt::socket_peercred(stream).ok().filter(|peer| peer.uid == rustix::process::geteuid()).map(|peer| peer.pid)
 }

@@ -1,4 +1,4 @@
-//! The command line's grammar and help.
+//! The command line's grammar. Clap turns every doc comment here into help text.
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::ffi::OsString;
@@ -13,6 +13,14 @@ macro_rules! examples {
 #[derive(Parser)]
 #[command(name = "realm", bin_name = "realm", version, after_help = examples!("realm exec -- cargo test", "realm diff", "realm undo", "realm install claude-code"))]
 pub struct Cli {
+    #[command(flatten)]
+    pub global: GlobalArgs,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+pub struct GlobalArgs {
     /// Act as if started in DIR
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 90)]
     pub folder: Option<PathBuf>,
@@ -22,11 +30,9 @@ pub struct Cli {
     /// Print JSON
     #[arg(long, global = true, display_order = 92)]
     pub json: bool,
-    #[command(subcommand)]
-    pub command: Command,
 }
 
-// Building only the chosen command's arguments shortens every start.
+// With `defer`, clap builds the arguments of the chosen command only.
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
@@ -64,24 +70,10 @@ pub enum Command {
     Allow(AllowArgs),
     /// Publish a sandbox port on the host's loopback
     #[command(after_help = examples!("realm port 5173", "realm port 3000:8080", "realm port --remove 5173"))]
-    Port {
-        /// A HOSTPORT of 0 means any free one. With no port, list those that are published
-        #[arg(value_name = "PORT[:HOSTPORT]", value_parser = ports)]
-        ports: Option<(u16, Option<u16>)>,
-        /// Stop publishing it
-        #[arg(long, requires = "ports")]
-        remove: bool,
-    },
+    Port(PortArgs),
     /// List the calls that changed the workspace
     #[command(after_help = examples!("realm history"))]
-    History {
-        /// Include edits made outside the realm, and session starts
-        #[arg(long)]
-        all: bool,
-        /// List the files whose content history does not hold
-        #[arg(long)]
-        left_out: bool,
-    },
+    History(HistoryArgs),
     /// Mark a point to compare with or return to
     #[command(after_help = examples!("realm checkpoint before-refactor"))]
     Checkpoint {
@@ -171,7 +163,7 @@ pub enum Command {
     },
 }
 
-#[derive(Args, Default, Debug)]
+#[derive(Args)]
 pub struct ExecArgs {
     /// End the command, and all that it started, after this long; the exit status is then 124
     #[arg(long, value_name = "SECONDS", value_parser = milliseconds)]
@@ -204,6 +196,26 @@ pub struct AllowArgs {
     /// Dial this address in place of resolving the name
     #[arg(long, value_name = "IP", requires = "hosts")]
     pub address: Option<IpAddr>,
+}
+
+#[derive(Args)]
+pub struct PortArgs {
+    /// A HOSTPORT of 0 means any free one. With no port, list those that are published
+    #[arg(value_name = "PORT[:HOSTPORT]", value_parser = ports)]
+    pub ports: Option<(u16, Option<u16>)>,
+    /// Stop publishing it
+    #[arg(long, requires = "ports")]
+    pub remove: bool,
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    /// Include edits made outside the realm, and session starts
+    #[arg(long)]
+    pub all: bool,
+    /// List the files whose content history does not hold
+    #[arg(long)]
+    pub left_out: bool,
 }
 
 #[derive(Args)]

@@ -1,7 +1,7 @@
 //! The MCP server, on standard input and output.
 
-use super::gateway::{Event, Gateway};
-use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, Writer};
+use super::multiplexer::{Delivery, Multiplexer, Reply};
+use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, ServerInput, ServerOutput};
 use super::{Invocation, print};
 use crate::protocol::control::Request;
 use crate::protocol::tools::{Effect, TOOLS, Tool};
@@ -9,158 +9,202 @@ use crate::protocol::{Result, VERSION};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
-/// The revision in which each request says its own version.
-const STATELESS: &str = "2026-07-28";
-/// Those that begin with `initialize`, newest first.
-const HANDSHAKEN: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// The revision of MCP that has no handshake: each request names its own version.
+const STATELESS_REVISION: &str = "2026-07-28";
+/// The revisions that begin with an `initialize` handshake, newest first.
+const HANDSHAKE_REVISIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// MCP's error code.
 const UNSUPPORTED_VERSION: i64 = -32022;
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a stateless client may cache the list of tools.
 const CACHE_MS: u64 = 3_600_000;
 const INSTRUCTIONS: &str = "These tools work in a sandbox around the user's project. Prefer them to any other way of running \
     commands or changing files. When a result lists `denials`, tell the user its fix: no tool can widen the sandbox.";
 
+/// A request from the MCP client.
 #[derive(Clone)]
-struct Call {
-    /// Null for the `up` that this server sends by itself, and once the host has cancelled.
-    id: Value,
+struct McpRequest {
+    /// `None` when nobody wants the answer: the client has cancelled, or this is the server's own `Up`.
+    id: Option<Value>,
     is_stateless: bool,
-    progress_token: Option<Value>,
+    progress: Option<ProgressReports>,
+}
+
+#[derive(Clone)]
+struct ProgressReports {
+    token: Value,
     started: Instant,
-    reports: u32,
+    /// How many whole intervals had passed at the last report.
+    intervals: u32,
 }
 
-struct Server<'a> {
-    here: &'a Invocation,
-    gateway: Gateway<'a, Call>,
-    out: Writer,
+impl ProgressReports {
+    fn next_due(&self) -> Instant {
+        self.started + PROGRESS_INTERVAL * (self.intervals + 1)
+    }
 }
 
-pub fn run(here: &Invocation) -> Result<()> {
-    let mut server = Server { here, gateway: Gateway::new(here), out: Writer::default() };
-    let up = Call { id: Value::Null, is_stateless: false, progress_token: None, started: Instant::now(), reports: 0 };
-    server.gateway.request(&here.folder, Request::Up, up);
-    let mut input = rpc::Input::default();
-    while !server.out.is_closed && !input.is_over(server.gateway.is_idle()) {
-        let deadline = server.report_progress().into_iter().chain(input.closing).min();
-        let (events, [has_input]) = server.gateway.wait([input.source()], deadline)?;
-        for event in events {
-            if let Event::Done(call, outcome) = event {
-                server.answer(&call, outcome);
+struct McpServer<'a> {
+    invocation: &'a Invocation,
+    daemon: Multiplexer<'a, McpRequest>,
+    output: ServerOutput,
+}
+
+pub fn run(invocation: &Invocation) -> Result<()> {
+    let mut server = McpServer { invocation, daemon: Multiplexer::new(invocation), output: ServerOutput::default() };
+    // Starting the realm now saves the first tool call from waiting for it.
+    let up = McpRequest { id: None, is_stateless: false, progress: None };
+    server.daemon.request(&invocation.folder, Request::Up, up);
+
+    let mut input = ServerInput::default();
+    while !server.output.is_closed() && !input.is_past_deadline() {
+        if input.is_closed() && server.daemon.is_idle() {
+            break;
+        }
+        let deadline = [server.report_progress(), input.exit_deadline()].into_iter().flatten().min();
+        let (replies, [has_input]) = server.daemon.wait([input.fd()], deadline)?;
+        for reply in replies {
+            if let Reply::Done(request, outcome) = reply {
+                server.on_daemon_answer(&request, outcome);
             }
         }
         if has_input {
-            input.read().into_iter().for_each(|message| server.handle(message));
+            input.read().into_iter().for_each(|message| server.on_message(message));
         }
     }
     Ok(())
 }
 
-impl Server<'_> {
-    fn handle(&mut self, message: Message) {
+impl McpServer<'_> {
+    fn on_message(&mut self, message: Message) {
         match message {
-            Message::Request { id, method, params } => self.request(id, &method, params),
+            Message::Request { id, method, params } => self.serve(&id, &method, params),
             Message::Notification { method, params } if method == "notifications/cancelled" => {
-                let is_named = |call: &Call| !call.id.is_null() && call.id == params["requestId"];
-                self.gateway.cancel(is_named);
-                self.gateway
-                    .pending()
-                    .filter(|call| is_named(call))
-                    .for_each(|call| (call.id, call.progress_token) = Default::default());
+                self.cancel(&params["requestId"]);
             }
-            Message::Invalid(error) => self.out.send(&error),
+            Message::Unparsed(unparsed) => {
+                if let Some(refusal) = unparsed.refusal() {
+                    self.output.send(&refusal);
+                }
+            }
+            Message::Invalid(error) => self.output.send(&error),
             Message::Notification { .. } | Message::Response(_) => {}
         }
     }
 
-    fn request(&mut self, id: Value, method: &str, mut params: Value) {
-        let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
-        if !version.is_null() && version != STATELESS && !HANDSHAKEN.iter().any(|known| version == known) {
-            let mut error = rpc::failure(&id, UNSUPPORTED_VERSION, "unsupported protocol version");
-            error["error"]["data"] = json!({"supported": supported(), "requested": version});
-            return self.out.send(&error);
+    /// MCP wants no response, and no more progress, for a cancelled request.
+    fn cancel(&mut self, id: &Value) {
+        let is_cancelled = |request: &McpRequest| request.id.as_ref() == Some(id);
+        self.daemon.cancel(is_cancelled);
+        for request in self.daemon.pending().filter(|request| is_cancelled(request)) {
+            request.id = None;
+            request.progress = None;
         }
-        let is_stateless = version == STATELESS || method == "server/discover";
+    }
+
+    fn serve(&mut self, id: &Value, method: &str, params: Value) {
+        let version = &params["_meta"]["io.modelcontextprotocol/protocolVersion"];
+        if !version.is_null() && !revisions().iter().any(|known| version == known) {
+            let mut error = rpc::failure(id, UNSUPPORTED_VERSION, "unsupported protocol version");
+            error["error"]["data"] = json!({"supported": revisions(), "requested": version});
+            return self.output.send(&error);
+        }
         let progress_token = params["_meta"].get("progressToken").cloned();
-        let call = Call { id, is_stateless, progress_token, started: Instant::now(), reports: 0 };
-        let capabilities = || json!({"tools": {}});
+        let request = McpRequest {
+            id: Some(id.clone()),
+            is_stateless: version == STATELESS_REVISION || method == "server/discover",
+            progress: progress_token.map(|token| ProgressReports { token, started: Instant::now(), intervals: 0 }),
+        };
+        let capabilities = json!({"tools": {}});
         let mut result = match method {
-            "tools/call" => {
-                return match Tool::named(params["name"].as_str().unwrap_or_default()) {
-                    Err(error) => self.out.send(&rpc::typed_failure(&call.id, INVALID_PARAMS, &error)),
-                    Ok(_) if self.gateway.pending().any(|other| other.id == call.id) => {
-                        self.out.send(&rpc::failure(&call.id, INVALID_REQUEST, "that id is in use"));
-                    }
-                    Ok(tool) => {
-                        self.gateway.call(&self.here.folder, tool.name, params["arguments"].take(), false, call)
-                    }
-                };
-            }
+            "tools/call" => return self.call_tool(id, params, request),
             "initialize" => {
-                let version =
-                    HANDSHAKEN.into_iter().find(|known| params["protocolVersion"] == *known).unwrap_or(HANDSHAKEN[0]);
-                json!({"protocolVersion": version, "capabilities": capabilities(), "serverInfo": identity(), "instructions": INSTRUCTIONS})
+                let agreed = HANDSHAKE_REVISIONS.into_iter().find(|known| params["protocolVersion"] == *known);
+                json!({
+                    "protocolVersion": agreed.unwrap_or(HANDSHAKE_REVISIONS[0]),
+                    "capabilities": capabilities,
+                    "serverInfo": server_info(),
+                    "instructions": INSTRUCTIONS,
+                })
             }
             "server/discover" => {
-                json!({"supportedVersions": supported(), "capabilities": capabilities(), "instructions": INSTRUCTIONS})
+                json!({"supportedVersions": revisions(), "capabilities": capabilities, "instructions": INSTRUCTIONS})
             }
-            "tools/list" => json!({"tools": TOOLS.iter().map(listing).collect::<Vec<_>>()}),
+            "tools/list" => json!({"tools": TOOLS.iter().map(tool_definition).collect::<Vec<_>>()}),
             "ping" => json!({}),
-            _ => return self.out.send(&rpc::unknown_method(&call.id, method)),
+            _ => return self.output.send(&rpc::unknown_method(id, method)),
         };
-        if is_stateless && method != "ping" {
-            (result["ttlMs"], result["cacheScope"]) = (CACHE_MS.into(), "public".into());
+        if request.is_stateless && method != "ping" {
+            result["ttlMs"] = CACHE_MS.into();
+            result["cacheScope"] = "public".into();
         }
-        self.reply(&call, result);
+        self.respond(&request, result);
     }
 
-    fn reply(&mut self, call: &Call, mut result: Value) {
-        if call.is_stateless {
-            result["resultType"] = "complete".into();
-            result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": identity()});
+    fn call_tool(&mut self, id: &Value, mut params: Value, request: McpRequest) {
+        let tool = match Tool::named(params["name"].as_str().unwrap_or_default()) {
+            Ok(tool) => tool,
+            Err(error) => return self.output.send(&rpc::typed_failure(id, INVALID_PARAMS, &error)),
+        };
+        if self.daemon.pending().any(|other| other.id == request.id) {
+            return self.output.send(&rpc::failure(id, INVALID_REQUEST, "that id is in use"));
         }
-        self.out.send(&rpc::success(&call.id, result));
+        let input = params["arguments"].take();
+        self.daemon.call_tool(&self.invocation.folder, tool.name, input, Delivery::WithResult, request);
     }
 
-    fn answer(&mut self, call: &Call, outcome: Result<Value>) {
-        if call.id.is_null() {
-            return outcome.err().into_iter().for_each(|error| print::notice(error.summary()));
+    fn on_daemon_answer(&mut self, request: &McpRequest, outcome: Result<Value>) {
+        if let (None, Err(error)) = (&request.id, &outcome) {
+            return print::notice(error.summary());
         }
-        let (is_error, content) = (outcome.is_err(), outcome.unwrap_or_else(|error| error.envelope()));
+        let is_error = outcome.is_err();
+        let content = outcome.unwrap_or_else(|error| error.envelope());
         let mut result = json!({"content": [{"type": "text", "text": content.to_string()}], "isError": is_error});
         result["structuredContent"] = content;
-        self.reply(call, result);
+        self.respond(request, result);
     }
 
-    /// Tells the host about calls that are taking long, and returns when to do so next.
+    fn respond(&mut self, request: &McpRequest, mut result: Value) {
+        let Some(id) = &request.id else { return };
+        if request.is_stateless {
+            result["resultType"] = "complete".into();
+            result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": server_info()});
+        }
+        self.output.send(&rpc::success(id, result));
+    }
+
+    /// Sends the progress notifications that are due. Returns when the next one is.
     fn report_progress(&mut self) -> Option<Instant> {
-        let next = |call: &Call| call.started + PROGRESS_EVERY * (call.reports + 1);
-        let watched = self.gateway.pending().filter(|call| call.progress_token.is_some());
-        let report = |call: &mut Call| {
-            if next(call) <= Instant::now() {
-                call.reports = (call.started.elapsed().as_millis() / PROGRESS_EVERY.as_millis()) as u32;
-                let message = format!("running for {} s", call.started.elapsed().as_secs());
+        for progress in self.daemon.pending().filter_map(|request| request.progress.as_mut()) {
+            if progress.next_due() <= Instant::now() {
+                let elapsed = progress.started.elapsed();
+                progress.intervals = (elapsed.as_millis() / PROGRESS_INTERVAL.as_millis()) as u32;
+                let message = format!("running for {} s", elapsed.as_secs());
                 let params =
-                    json!({"progressToken": call.progress_token, "progress": call.reports, "message": message});
-                self.out.send(&rpc::notification("notifications/progress", params));
+                    json!({"progressToken": progress.token, "progress": progress.intervals, "message": message});
+                self.output.send(&rpc::notification("notifications/progress", params));
             }
-            next(call)
-        };
-        watched.map(report).min()
+        }
+        self.daemon.pending().filter_map(|request| request.progress.as_ref()).map(ProgressReports::next_due).min()
     }
 }
 
-fn supported() -> Vec<&'static str> {
-    [STATELESS].into_iter().chain(HANDSHAKEN).collect()
+/// Every revision that the server speaks, newest first.
+fn revisions() -> Vec<&'static str> {
+    [STATELESS_REVISION].into_iter().chain(HANDSHAKE_REVISIONS).collect()
 }
 
-fn identity() -> Value {
+fn server_info() -> Value {
     json!({"name": "realm", "title": "Realm", "version": VERSION})
 }
 
-fn listing(tool: &Tool) -> Value {
+fn tool_definition(tool: &Tool) -> Value {
     let mut input = tool.input.document().clone();
-    input.as_object_mut().into_iter().for_each(|schema| schema.retain(|key, _| key != "title" && key != "description"));
-    // Clients check a failure's structured content against this schema too.
+    if let Some(schema) = input.as_object_mut() {
+        schema.remove("title");
+        schema.remove("description");
+    }
+    // Clients check a failure's structured content against the output schema too, so it must also admit an error.
     let mut output = tool.output();
     output["properties"]["error"] = json!({"type": "object", "required": ["code", "reason", "retryable"]});
     if let Some(required) = output.as_object_mut().and_then(|schema| schema.remove("required")) {

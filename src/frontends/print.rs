@@ -1,4 +1,4 @@
-//! Writing for people and programs, without minding a reader that has gone.
+//! Writing to standard output and standard error. Unlike `println!`, these do not panic on a closed pipe.
 
 use crate::protocol::control::{Env, ToClient};
 use crate::protocol::text::printable;
@@ -12,17 +12,21 @@ pub const YELLOW: &str = "33";
 pub const CYAN: &str = "36";
 pub const BOLD: &str = "1";
 
-/// Returns whether anybody is still reading.
-pub fn bytes(bytes: &[u8]) -> bool {
-    wait::write_all(stdout(), bytes).is_ok()
+/// For a caller that must know when the reader of standard output has gone.
+pub fn try_bytes(bytes: &[u8]) -> std::io::Result<()> {
+    wait::write_all(stdout(), bytes)
 }
 
-pub fn line(text: impl Display) -> bool {
-    bytes(format!("{text}\n").as_bytes())
+pub fn bytes(bytes: &[u8]) {
+    best_effort(try_bytes(bytes), "the reader may have gone, as in `realm history | head`");
 }
 
-pub fn json(value: impl serde::Serialize) -> bool {
-    line(crate::protocol::to_json(value))
+pub fn line(text: impl Display) {
+    bytes(format!("{text}\n").as_bytes());
+}
+
+pub fn json(value: impl serde::Serialize) {
+    line(crate::protocol::to_json(value));
 }
 
 pub fn error_text(text: impl Display) {
@@ -34,21 +38,23 @@ pub fn notice(text: impl Display) {
     error_text(format_args!("realm: {}\n", printable(&text.to_string())));
 }
 
-/// Colours text for standard output, where that is wanted.
+/// Colours text if standard output is a terminal and the user has not turned colour off.
 #[derive(Clone, Copy)]
-pub struct Paint(bool);
+pub struct Paint {
+    is_enabled: bool,
+}
 
 impl Paint {
     pub fn new(env: &Env) -> Self {
-        Self(stdout().is_terminal() && env.get("NO_COLOR").is_none() && env.text("TERM") != Some("dumb"))
+        Self { is_enabled: stdout().is_terminal() && env.get("NO_COLOR").is_none() && env.text("TERM") != Some("dumb") }
     }
 
     pub fn with(self, colour: &str, text: impl Display) -> String {
-        if self.0 { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.to_string() }
+        if self.is_enabled { format!("\x1b[{colour}m{text}\x1b[0m") } else { text.to_string() }
     }
 }
 
-/// Shows the daemon's notices, and its progress on a terminal.
+/// Shows notices on standard error. On a terminal it also shows progress, as one line that the next text replaces.
 #[derive(Default)]
 pub struct Notices {
     is_showing_progress: bool,
@@ -67,6 +73,7 @@ impl Notices {
         }
     }
 
+    /// Erases the progress line.
     pub fn clear(&mut self) {
         if std::mem::take(&mut self.is_showing_progress) {
             error_text("\r\x1b[K");

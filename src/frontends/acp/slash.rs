@@ -1,14 +1,20 @@
 //! Slash commands: a prompt's text to a tool call, and the call's result to text.
 
-use crate::frontends::decode;
-use crate::protocol::denial::Denial;
+use super::content::denial_lines;
+use crate::frontends::request::decode;
+use crate::protocol::json::{self, JsonError};
+use crate::protocol::limits::JSON_VALUES;
+use crate::protocol::results::{DiffResult, ExecResult, GlobResult, JobResult, ListResult, ReadResult};
 use crate::protocol::status::Status;
 use crate::protocol::tools::{TOOLS, Tool};
-use crate::protocol::{Code, Result};
+use crate::protocol::{Code, Error, Result};
 use serde_json::{Value, json};
 
-/// The keys that a command's words fill, in order. Any command also takes its input as a JSON object.
-fn keys(tool: &str) -> &'static [&'static str] {
+/// In `{"argv": […]}` each word is a JSON value, and so are the object and the list.
+const MAX_WORDS: usize = JSON_VALUES - 2;
+
+/// The keys of a tool's input that the words after its command fill, in order.
+fn positional_keys(tool: &str) -> &'static [&'static str] {
     match tool {
         "exec" => &["argv"],
         "job" => &["action", "id"],
@@ -21,15 +27,21 @@ fn keys(tool: &str) -> &'static [&'static str] {
     }
 }
 
-/// Version 2 tags each command and its input with a type.
-pub fn listing(version: u64) -> Value {
+/// The words that a command takes, such as `PATH CONTENT`.
+fn hint(tool: &Tool) -> String {
+    positional_keys(tool.name).join(" ").to_uppercase()
+}
+
+/// The commands, as an editor is told of them. ACP 2 tags each command and its input with a type.
+pub fn available_commands(acp_version: u64) -> Value {
     let describe = |tool: &Tool| {
         let mut command = json!({"name": tool.name, "description": tool.describe("title")});
-        let hint = keys(tool.name).join(" ").to_uppercase();
+        let hint = hint(tool);
         if !hint.is_empty() {
-            command["input"] = if version == 1 { json!({"hint": hint}) } else { json!({"type": "text", "hint": hint}) };
+            command["input"] =
+                if acp_version == 1 { json!({"hint": hint}) } else { json!({"type": "text", "hint": hint}) };
         }
-        if version > 1 {
+        if acp_version > 1 {
             command["type"] = "command".into();
         }
         command
@@ -37,29 +49,31 @@ pub fn listing(version: u64) -> Value {
     TOOLS.iter().map(describe).collect()
 }
 
+/// Reads `/TOOL WORDS…` or `/TOOL {JSON}`, and returns the tool with its input.
 pub fn parse(prompt: &str) -> Result<(&'static Tool, Value)> {
-    let usage = || {
-        let commands = TOOLS
-            .iter()
-            .map(|tool| format!("/{} {}", tool.name, keys(tool.name).join(" ").to_uppercase()).trim().to_owned());
-        Code::SchemaInvalid
-            .with("Realm has no model, and takes only commands")
-            .fix(commands.collect::<Vec<_>>().join(", "))
-    };
     let line = prompt.trim_start().strip_prefix('/').ok_or_else(usage)?;
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
     let tool = Tool::named(name)?;
-    if let Ok(input @ Value::Object(_)) = serde_json::from_str(rest) {
-        return Ok((tool, input));
+    match json::parse_bounded(rest.as_bytes()) {
+        Ok(input @ Value::Object(_)) => return Ok((tool, input)),
+        Err(JsonError::TooManyValues) => return Err(too_many_values(name)),
+        _ => {}
     }
-    // All that follows the path of a `write` is its content, as typed.
-    if let Some((path, content)) =
-        rest.split_once(char::is_whitespace).filter(|_| name == "write" && !rest.starts_with(['"', '\'']))
+    // Unless the path is quoted, all that follows it in a `write` is the content, exactly as typed.
+    if name == "write"
+        && !rest.starts_with(['"', '\''])
+        && let Some((path, content)) = rest.split_once(char::is_whitespace)
     {
         return Ok((tool, json!({"path": path, "content": content})));
     }
-    let words = shlex::split(rest).ok_or_else(|| Code::SchemaInvalid.with("a quote is not closed"))?;
-    match keys(name) {
+
+    let mut lexer = shlex::Shlex::new(rest);
+    let words: Vec<String> = lexer.by_ref().take(MAX_WORDS + 1).collect();
+    if lexer.had_error {
+        return Err(Code::SchemaInvalid.with("a quote is not closed"));
+    }
+    match positional_keys(name) {
+        ["argv"] if words.len() > MAX_WORDS => Err(too_many_values(name)),
         ["argv"] => Ok((tool, json!({"argv": words}))),
         keys if words.len() > keys.len() => {
             Err(Code::SchemaInvalid.with(format_args!("/{name} takes {} words at most", keys.len())))
@@ -68,33 +82,40 @@ pub fn parse(prompt: &str) -> Result<(&'static Tool, Value)> {
     }
 }
 
-/// A call's result, for a person.
-pub fn render(tool: &str, result: &Value) -> String {
-    let field = |key: &str| result[key].as_str().unwrap_or_default();
-    let lines = |key: &str, pick: fn(&Value) -> &Value| {
-        result[key]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|item| pick(item).as_str())
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    let text = match tool {
-        "exec" if result.get("exitCode").is_some() => {
-            format!("{}{}[exit {}]", field("stdout"), field("stderr"), result["exitCode"])
-        }
-        "read" => field("content").into(),
-        "diff" => field("diff").into(),
-        "list" => lines("entries", |entry| &entry["path"]),
-        "glob" => lines("paths", |path| path),
-        "status" | "retry" => decode::<Status>(result.clone()).map(|status| status.line()).unwrap_or_default(),
-        _ => format!("{result:#}"),
-    };
-    text + &denial_lines(result)
+fn usage() -> Error {
+    let commands: Vec<String> =
+        TOOLS.iter().map(|tool| format!("/{} {}", tool.name, hint(tool)).trim().to_owned()).collect();
+    Code::SchemaInvalid.with("Realm has no model, and takes only commands").fix(commands.join(", "))
 }
 
-pub fn denial_lines(result: &Value) -> String {
-    let denials: Vec<Denial> = decode(result["denials"].clone()).unwrap_or_default();
-    denials.iter().map(|denial| format!("\nrealm: {denial}")).collect()
+fn too_many_values(tool: &str) -> Error {
+    Code::SchemaInvalid.with(format_args!("/{tool}: {}", JsonError::TooManyValues)).caused_by(Code::LimitExceeded)
+}
+
+/// Whether a call that returned a result is still shown as failed, as a command with a non-zero status is.
+pub fn is_failure(tool: &str, result: &Value) -> bool {
+    tool == "exec" && matches!(decode(result), Ok(ExecResult::Exited { exit_code: 1.., .. }))
+}
+
+/// A call's result as text for a person. A result with no better form is shown as JSON.
+pub fn render(tool: &str, result: &Value) -> String {
+    let as_json = || format!("{result:#}");
+    let text = match tool {
+        "exec" => decode(result).map(|exec| match exec {
+            ExecResult::Exited { exit_code, output } => {
+                let captured = output.captured.unwrap_or_default();
+                format!("{}{}[exit {exit_code}]{}", captured.stdout, captured.stderr, denial_lines(&output.denials))
+            }
+            ExecResult::InBackground { .. } => as_json(),
+        }),
+        "job" => decode(result).map(|job: JobResult| as_json() + &denial_lines(&job.output.denials)),
+        "read" => decode(result).map(|read: ReadResult| read.content),
+        "diff" => decode(result).map(|diff: DiffResult| diff.diff),
+        "list" => decode(result)
+            .map(|list: ListResult| list.entries.into_iter().map(|entry| entry.path).collect::<Vec<_>>().join("\n")),
+        "glob" => decode(result).map(|glob: GlobResult| glob.paths.join("\n")),
+        "status" | "retry" => decode(result).map(|status: Status| status.line()),
+        _ => Ok(as_json()),
+    };
+    text.unwrap_or_else(|_| as_json())
 }

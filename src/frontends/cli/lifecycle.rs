@@ -1,116 +1,154 @@
 //! `realm up`, `down`, `restart` and `status`.
 
-use crate::daemon::client;
-use crate::daemon::record;
+use crate::daemon::client::{self, DaemonProcess};
+use crate::daemon::gate;
+use crate::daemon::record::{self, Record};
 use crate::frontends::print::{self, GREEN, Paint, RED};
-use crate::frontends::{Invocation, PATIENCE, STATUS_PATIENCE, ask};
+use crate::frontends::{Invocation, request};
 use crate::policy::workspace;
 use crate::protocol::control::Request;
+use crate::protocol::limits::{DAEMON_EXIT, OTHER_VERSION_EXIT};
 use crate::protocol::state::State;
 use crate::protocol::status::Status;
 use crate::protocol::text::printable;
-use crate::protocol::{Code, Result};
-use serde_json::Value;
+use crate::protocol::{Code, Error, Result};
+use serde::de::IgnoredAny;
 
+/// The exit statuses of `realm status`.
+const ACTIVE: u8 = 0;
 const NOT_ACTIVE: u8 = 3;
 
-fn painted(here: &Invocation, status: &Status) -> String {
-    Paint::new(here.env()).with(if status.state == State::Active { GREEN } else { RED }, status.line())
+pub fn up(invocation: &Invocation) -> Result<()> {
+    let status: Status = invocation.ask(Request::Up)?;
+    show(invocation, &status);
+    if status.state == State::Active { Ok(()) } else { Err(gate::refusal(&status)) }
 }
 
-fn show(here: &Invocation, status: &Status) {
-    if here.json {
-        print::json(status)
-    } else {
-        print::line(painted(here, status))
-    };
-}
-
-pub fn up(here: &Invocation) -> Result<()> {
-    let status: Status = here.ask(Request::Up)?;
-    show(here, &status);
-    if status.state == State::Active { Ok(()) } else { Err(crate::daemon::gate::refusal(&status)) }
-}
-
-pub fn down(here: &Invocation, all: bool) -> Result<()> {
-    if all {
-        down_all(here)?;
-        let folder = workspace::real_folder(&here.folder).unwrap_or_else(|_| here.folder.clone());
-        show(here, &record::dormant_status(&here.dirs, &folder, &here.settings()));
-    } else {
-        show(here, &end_session(here)?);
-    }
+pub fn down(invocation: &Invocation) -> Result<()> {
+    show(invocation, &end_session(invocation)?);
     Ok(())
 }
 
-pub fn end_session(here: &Invocation) -> Result<Status> {
-    if let Some(mut daemon) = here.find()? {
-        return ask(&mut daemon, &here.folder, Request::Down, vec![], PATIENCE);
-    }
-    let folder = workspace::real_folder(&here.folder).unwrap_or_else(|_| here.folder.clone());
-    let status = || record::dormant_status(&here.dirs, &folder, &here.settings());
-    let workspace = status().workspace;
-    record::clear_failed(&here.dirs, |failed| failed == workspace).map(|()| status())
+pub fn down_all(invocation: &Invocation) -> Result<()> {
+    end_all_sessions(invocation)?;
+    show(invocation, &stored_status(invocation));
+    Ok(())
 }
 
-pub fn down_all(here: &Invocation) -> Result<()> {
-    if let Some(mut connection) = here.find()? {
-        let daemon = connection.daemon()?;
-        match ask::<Value>(&mut connection, &here.folder, Request::DownAll, vec![], PATIENCE) {
-            Err(error) if !matches!(error.code, Code::VersionMismatch | Code::DaemonUnreachable) => return Err(error),
-            _ => client::stop(&daemon)?,
-        }
+/// Ends this workspace's session, or clears its record of a failed one. Returns the status afterwards.
+pub fn end_session(invocation: &Invocation) -> Result<Status> {
+    if let Some(mut client) = invocation.connect_if_running()? {
+        return request::ask(&mut client, &invocation.folder, Request::Down);
     }
-    record::clear_failed(&here.dirs, |_| true)
+    let workspace = stored_status(invocation).workspace;
+    record::clear_failed(&invocation.dirs, |failed| failed == workspace)?;
+    Ok(stored_status(invocation))
 }
 
-pub fn restart(here: &Invocation) -> Result<()> {
-    // Settings that are invalid should not cost the user the running sandbox.
-    here.settings()?;
-    let before = here.status(&here.folder)?;
-    let earlier = record::Record::load(&here.dirs, &before.workspace)?
-        .and_then(|record| record.policy)
-        .filter(|_| before.state.is_live());
-    end_session(here)?;
-    let mut caller = here.caller.clone();
-    caller.policy =
-        caller.policy.or(earlier.filter(|file| file.exists() && !here.dirs.config.join("policy.json").exists()));
-    up(&Invocation { caller, dirs: here.dirs.clone(), folder: before.workspace, json: here.json })
+/// Ends every session and the daemon, and clears every record of a failed session.
+pub fn end_all_sessions(invocation: &Invocation) -> Result<()> {
+    stop_daemon(invocation)?;
+    record::clear_failed(&invocation.dirs, |_| true)
 }
 
-pub fn status(here: &Invocation, all: bool) -> Result<u8> {
-    let own = here.status(&here.folder).or_else(|error| {
-        let mut status = record::dormant_status(&here.dirs, &here.folder, &here.settings());
-        (status.reason, status.cause) = (Some(error.summary()), Some(error.clone()));
-        if matches!(error.code, Code::WorkspaceInvalid | Code::VersionMismatch | Code::DaemonUnreachable) {
-            Ok(status)
-        } else {
-            Err(error)
+/// This is the fix that Realm suggests for a daemon that is stuck, so it cannot rely on the daemon's help.
+fn stop_daemon(invocation: &Invocation) -> Result<()> {
+    let mut client = match invocation.connect_if_running() {
+        Ok(Some(client)) => client,
+        Ok(None) => return Ok(()),
+        Err(error) if client::is_unreachable(&error) => {
+            return DaemonProcess::holding_lock(&invocation.dirs).ok_or(error)?.stop(DAEMON_EXIT);
         }
-    })?;
-    if !all {
-        show(here, &own);
-        if !here.json {
-            own.warnings.iter().chain(own.cause.iter().flat_map(|cause| &cause.fix)).for_each(print::notice);
-        }
-        return Ok(if own.state == State::Active { 0 } else { NOT_ACTIVE });
+        Err(error) => return Err(error),
+    };
+    let daemon = client.daemon_process()?;
+    let grace = match request::ask::<IgnoredAny>(&mut client, &invocation.folder, Request::DownAll) {
+        Ok(_) => DAEMON_EXIT,
+        // The daemon is frozen, or is alive but could not finish stopping its sandboxes.
+        Err(Error { code: Code::DaemonUnreachable | Code::ToolTimeout, .. }) => DAEMON_EXIT,
+        Err(Error { code: Code::VersionMismatch, .. }) => OTHER_VERSION_EXIT,
+        Err(error) => return Err(error),
+    };
+    daemon.stop(grace)
+}
+
+pub fn restart(invocation: &Invocation) -> Result<()> {
+    // Invalid settings would make the start fail, and should not cost the user the running sandbox.
+    invocation.settings()?;
+    let before = invocation.status(&invocation.folder)?;
+    let record = Record::load(&invocation.dirs, &before.workspace)?;
+    let running_policy = record.and_then(|record| record.policy).filter(|_| before.state.is_live());
+    end_session(invocation)?;
+
+    let mut restarted = Invocation { folder: before.workspace, ..invocation.clone() };
+    // With neither `--policy` nor a policy.json, keep the file that the ended session was started with.
+    if restarted.caller.policy.is_none() && !invocation.dirs.config.join("policy.json").exists() {
+        restarted.caller.policy = running_policy.filter(|file| file.exists());
     }
-    let statuses = every_status(here)?;
-    if here.json {
+    up(&restarted)
+}
+
+/// Returns the exit status.
+pub fn status(invocation: &Invocation) -> Result<u8> {
+    let status = match invocation.status(&invocation.folder) {
+        Ok(status) => status,
+        // Agent hosts show this command's output in a status line, so these are reported as "disconnected, because".
+        Err(error)
+            if matches!(error.code, Code::WorkspaceInvalid | Code::VersionMismatch | Code::DaemonUnreachable) =>
+        {
+            let stored = record::dormant_status(&invocation.dirs, &invocation.folder, &invocation.settings());
+            Status { reason: Some(error.summary()), cause: Some(error), ..stored }
+        }
+        Err(error) => return Err(error),
+    };
+    show(invocation, &status);
+    if !invocation.json {
+        status.warnings.iter().for_each(print::notice);
+        if let Some(Error { fix: Some(fix), .. }) = &status.cause {
+            print::notice(fix);
+        }
+    }
+    Ok(if status.state == State::Active { ACTIVE } else { NOT_ACTIVE })
+}
+
+/// Returns the exit status, which is 0 if any realm is active.
+pub fn status_all(invocation: &Invocation) -> Result<u8> {
+    let statuses = all_statuses(invocation)?;
+    if invocation.json {
         print::json(&statuses);
     } else if statuses.is_empty() {
         print::line(format_args!("{}: no workspace has a realm", State::Unbound.label()));
     } else {
         for status in &statuses {
-            print::line(format_args!("{}  {}", printable(&status.workspace.to_string_lossy()), painted(here, status)));
+            let workspace = printable(&status.workspace.to_string_lossy());
+            print::line(format_args!("{workspace}  {}", coloured_line(invocation, status)));
         }
     }
-    Ok(if statuses.iter().any(|status| status.state == State::Active) { 0 } else { NOT_ACTIVE })
+    Ok(if statuses.iter().any(|status| status.state == State::Active) { ACTIVE } else { NOT_ACTIVE })
 }
 
-pub fn every_status(here: &Invocation) -> Result<Vec<Status>> {
-    match here.find()? {
-        Some(mut daemon) => ask(&mut daemon, &here.folder, Request::StatusAll, vec![], STATUS_PATIENCE),
-        None => Ok(record::failed_statuses(&here.dirs, &here.settings())),
+pub fn all_statuses(invocation: &Invocation) -> Result<Vec<Status>> {
+    match invocation.connect_if_running()? {
+        Some(mut client) => request::ask(&mut client, &invocation.folder, Request::StatusAll),
+        None => Ok(record::failed_statuses(&invocation.dirs, &invocation.settings())),
     }
+}
+
+/// This workspace's status according to its stored record. The workspace's folder may have been removed.
+fn stored_status(invocation: &Invocation) -> Status {
+    let folder = workspace::real_folder(&invocation.folder).unwrap_or_else(|_| invocation.folder.clone());
+    record::dormant_status(&invocation.dirs, &folder, &invocation.settings())
+}
+
+fn show(invocation: &Invocation, status: &Status) {
+    if invocation.json {
+        print::json(status);
+    } else {
+        print::line(coloured_line(invocation, status));
+    }
+}
+
+fn coloured_line(invocation: &Invocation, status: &Status) -> String {
+    let colour = if status.state == State::Active { GREEN } else { RED };
+    Paint::new(invocation.env()).with(colour, status.line())
 }

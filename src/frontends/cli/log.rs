@@ -1,5 +1,6 @@
 //! `realm log`.
 
+use crate::daemon::client;
 use crate::frontends::args::LogArgs;
 use crate::frontends::{Invocation, print};
 use crate::policy::workspace;
@@ -10,48 +11,64 @@ use crate::services::audit::{self, Event, Record};
 use crate::sys::wait;
 use rustix::event::{PollFd, PollFlags};
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const FOLLOW_EVERY: Duration = Duration::from_millis(100);
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Reads one file of the log, a whole line at a time.
-struct Reader {
-    lines: BufReader<File>,
-    line: Vec<u8>,
-    damaged: usize,
+/// One file of the audit log, which the daemon may still be appending to.
+struct LogFile {
+    reader: BufReader<File>,
+    /// The start of a line whose end has not been written yet.
+    partial_line: Vec<u8>,
+    damaged_lines: usize,
 }
 
-impl Reader {
+impl LogFile {
     fn open(path: &Path) -> Result<Option<Self>> {
-        match File::open(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            opened => {
-                Ok(Some(Self { lines: BufReader::new(opened.doing(path.display())?), line: Vec::new(), damaged: 0 }))
+        let file = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.doing(path.display())?,
+        };
+        Ok(Some(Self { reader: BufReader::new(file), partial_line: Vec::new(), damaged_lines: 0 }))
+    }
+
+    /// The next record and its line, or `None` if no whole line is left for now.
+    fn next_record(&mut self) -> Option<(Record, Vec<u8>)> {
+        loop {
+            self.reader.read_until(b'\n', &mut self.partial_line).ok()?;
+            if !self.partial_line.ends_with(b"\n") {
+                return None;
+            }
+            let line = std::mem::take(&mut self.partial_line);
+            match stored::decode(&line, Path::new("")) {
+                Ok(record) => return Some((record, line)),
+                Err(_) => self.damaged_lines += 1,
             }
         }
     }
 
-    fn next(&mut self) -> Option<(Record, Vec<u8>)> {
-        loop {
-            self.lines.read_until(b'\n', &mut self.line).ok().filter(|_| self.line.ends_with(b"\n"))?;
-            let line = std::mem::take(&mut self.line);
-            match stored::decode(&line, Path::new("")) {
-                Ok(record) => return Some((record, line)),
-                Err(_) => self.damaged += 1,
-            }
-        }
+    /// Whether `path` still names this file. After the log has been rotated, it names a new one.
+    fn is_at(&self, path: &Path) -> bool {
+        let inode = |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
+        inode(self.reader.get_ref().metadata()) == inode(path.metadata())
     }
 }
 
 /// Every record of one workspace, oldest first.
-pub fn records(here: &Invocation, workspace: &Path) -> Result<Vec<Record>> {
-    let readers =
-        audit::files(&here.dirs.audit_log()).into_iter().map(|file| Reader::open(&file)).collect::<Result<Vec<_>>>()?;
-    let all = readers.into_iter().flatten().flat_map(|mut reader| std::iter::from_fn(move || reader.next()));
-    Ok(all.map(|(record, _)| record).filter(|record| record.workspace == workspace).collect())
+pub fn records(invocation: &Invocation, workspace: &Path) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    for path in audit::files(&invocation.dirs.audit_log()) {
+        let Some(mut file) = LogFile::open(&path)? else { continue };
+        while let Some((record, _)) = file.next_record() {
+            if record.workspace == workspace {
+                records.push(record);
+            }
+        }
+    }
+    Ok(records)
 }
 
 fn describe(record: &Record) -> String {
@@ -72,53 +89,84 @@ fn describe(record: &Record) -> String {
     printable(&format!("{}  {text}", record.time))
 }
 
-pub fn show(here: &Invocation, options: &LogArgs) -> Result<()> {
-    // Outside any workspace, there is nothing to narrow it to.
-    let own = here.status(&here.folder).map(|status| status.workspace).ok();
-    let own: Option<PathBuf> =
-        own.filter(|own| !options.all && workspace::check(own, &here.dirs.home, &Default::default()).is_ok());
-    // Returns whether anybody is still reading.
-    let print_new = |reader: &mut Reader| {
-        let all = std::iter::from_fn(|| reader.next());
-        let mut chosen = all.filter(|(record, _)| {
-            own.as_ref().is_none_or(|own| *own == record.workspace) && (!options.denied || record.is_denied())
-        });
-        let is_read = chosen.all(|(record, line)| match (here.json, &own) {
-            (true, _) => print::bytes(&line),
-            (false, Some(_)) => print::line(describe(&record)),
-            (false, None) => {
-                print::line(format_args!("{}  [{}]", describe(&record), printable(&record.workspace.to_string_lossy())))
-            }
-        });
-        if reader.damaged > 0 {
-            print::notice(format_args!(
-                "skipped {} of the log",
-                count(std::mem::take(&mut reader.damaged), "damaged line")
-            ));
-        }
-        is_read
-    };
-    let (path, mut current) = (here.dirs.audit_log(), None);
-    for file in audit::files(&path) {
-        current = Reader::open(&file)?;
-        if !current.iter_mut().all(print_new) {
+pub fn show(invocation: &Invocation, args: &LogArgs) -> Result<()> {
+    let workspace = if args.all { None } else { current_workspace(invocation) };
+    let printer = RecordPrinter { workspace, only_denied: args.denied, json: invocation.json };
+    let newest = invocation.dirs.audit_log();
+    let mut current = None;
+    for path in audit::files(&newest) {
+        current = LogFile::open(&path)?;
+        if let Some(file) = &mut current
+            && printer.print_new(file).is_err()
+        {
             return Ok(());
         }
     }
-    // With no events asked for, the wait ends early only if the reader has gone.
-    let is_closed = || {
-        wait::any(&mut [PollFd::new(&std::io::stdout(), PollFlags::empty())], Some(Instant::now() + FOLLOW_EVERY))
-            .unwrap_or(true)
-    };
-    while options.follow && !is_closed() {
-        let inode = |found: std::io::Result<std::fs::Metadata>| found.ok().map(|found| found.ino());
-        let was_rotated =
-            current.as_ref().and_then(|reader| inode(reader.lines.get_ref().metadata())) != inode(path.metadata());
-        if !current.iter_mut().all(print_new) {
+    while args.follow && !stdout_closes_within(FOLLOW_INTERVAL) {
+        // This is checked before reading, so that a rotated file's last records are printed before it is left.
+        let must_reopen = current.as_ref().is_none_or(|file| !file.is_at(&newest));
+        if let Some(file) = &mut current
+            && printer.print_new(file).is_err()
+        {
             break;
-        } else if was_rotated {
-            current = Reader::open(&path)?;
+        }
+        if must_reopen {
+            current = LogFile::open(&newest)?;
         }
     }
     Ok(())
+}
+
+/// The workspace to narrow the log to. There is none outside a workspace, or when the daemon cannot say which it is.
+fn current_workspace(invocation: &Invocation) -> Option<PathBuf> {
+    match invocation.status(&invocation.folder) {
+        Ok(status) => {
+            workspace::check(&status.workspace, &invocation.dirs.home, &Default::default()).ok()?;
+            Some(status.workspace)
+        }
+        Err(error) => {
+            // The log is still printed, because it is most needed when the daemon is stuck.
+            if client::is_unreachable(&error) {
+                print::error_text(format_args!("realm: {error}\n"));
+            }
+            None
+        }
+    }
+}
+
+fn stdout_closes_within(timeout: Duration) -> bool {
+    // With no events asked for, `poll` reports only a hang-up or an error.
+    wait::any(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(Instant::now() + timeout)).unwrap_or(true)
+}
+
+struct RecordPrinter {
+    /// With none, the records of every workspace are printed, each with its workspace's path.
+    workspace: Option<PathBuf>,
+    only_denied: bool,
+    json: bool,
+}
+
+impl RecordPrinter {
+    /// Prints the records of `file` that have not been read yet. Fails if standard output has closed.
+    fn print_new(&self, file: &mut LogFile) -> io::Result<()> {
+        while let Some((record, line)) = file.next_record() {
+            let is_in_workspace = self.workspace.as_ref().is_none_or(|workspace| *workspace == record.workspace);
+            if !is_in_workspace || (self.only_denied && !record.is_denied()) {
+                continue;
+            }
+            let text = if self.json {
+                line
+            } else if self.workspace.is_some() {
+                format!("{}\n", describe(&record)).into()
+            } else {
+                format!("{}  [{}]\n", describe(&record), printable(&record.workspace.to_string_lossy())).into()
+            };
+            print::try_bytes(&text)?;
+        }
+        let damaged_lines = std::mem::take(&mut file.damaged_lines);
+        if damaged_lines > 0 {
+            print::notice(format_args!("skipped {} of the log", count(damaged_lines, "damaged line")));
+        }
+        Ok(())
+    }
 }

@@ -1,116 +1,141 @@
 //! `realm allow` and `realm port`.
 
 use super::log;
-use crate::frontends::args;
-use crate::frontends::{Invocation, decode, print};
-use crate::policy::hosts::{AllowRule, DenyRule, Host, HostRules};
+use crate::daemon::allowed::AllowResult;
+use crate::frontends::args::{AllowArgs, PortArgs};
+use crate::frontends::{Invocation, print};
+use crate::policy::hosts::{AllowRule, Host, HostRules};
 use crate::protocol::Result;
 use crate::protocol::control::{Allow, Port, Request};
 use crate::protocol::denial::{Denial, Rule};
+use crate::protocol::results::UnpublishedPort;
 use crate::protocol::status::PublishedPort;
 use crate::protocol::text::timestamp;
-use serde_json::{Value, json};
+use serde::Serialize;
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-const RECENT: Duration = Duration::from_secs(3600);
+/// How far back `realm allow --denied` looks.
+const REVIEW_WINDOW: Duration = Duration::from_secs(3600);
 
-pub fn allow(here: &Invocation, arguments: args::AllowArgs) -> Result<()> {
-    let args::AllowArgs { hosts, remove, denied, private, address } = arguments;
-    let (verb, request) = match (remove, hosts.is_empty()) {
-        _ if denied => return review_denied(here, private),
-        (_, true) => ("", Allow::List),
-        (true, _) => ("removed", Allow::Remove(hosts.clone())),
-        (false, _) => ("allowed", Allow::Add { hosts: hosts.clone(), address, private }),
-    };
-    let lists: Value = here.ask(Request::Allow(request))?;
-    if here.json {
-        print::json(lists);
-    } else if hosts.is_empty() {
-        for (key, source) in [("allowed", "realm allow"), ("egressAllow", "the policy")] {
-            for rule in decode::<Vec<AllowRule>>(lists[key].clone())? {
-                print::line(format_args!("{}  (by {source})", with_ports(&rule)));
-            }
-        }
+pub fn allow(invocation: &Invocation, args: AllowArgs) -> Result<()> {
+    if args.denied {
+        review_denied(invocation, &args)
+    } else if args.hosts.is_empty() {
+        list_allowed(invocation)
     } else {
-        for rule in hosts.iter().filter_map(|host| AllowRule::parse(host).ok()) {
-            print::line(format_args!("{verb} {}", if remove { rule.to_string() } else { with_ports(&rule) }));
+        change_allowed(invocation, &args)
+    }
+}
+
+fn list_allowed(invocation: &Invocation) -> Result<()> {
+    let result: AllowResult = invocation.ask(Request::Allow(Allow::List))?;
+    if invocation.json {
+        print::json(result);
+        return Ok(());
+    }
+    for (rules, source) in [(result.allowed, "realm allow"), (result.egress_allow, "the policy")] {
+        for rule in rules {
+            print::line(format_args!("{}  (by {source})", describe(&rule)));
         }
     }
     Ok(())
 }
 
-fn with_ports(rule: &AllowRule) -> String {
-    let address = rule.address.map(|address| format!(" at {address}")).unwrap_or_default();
-    format!("{rule}{}{address}", if rule.port.is_none() { " on ports 80 and 443" } else { "" })
+fn change_allowed(invocation: &Invocation, args: &AllowArgs) -> Result<()> {
+    let change = if args.remove {
+        Allow::Remove(args.hosts.clone())
+    } else {
+        Allow::Add { hosts: args.hosts.clone(), address: args.address, private: args.private }
+    };
+    let result: AllowResult = invocation.ask(Request::Allow(change))?;
+    if invocation.json {
+        print::json(result);
+        return Ok(());
+    }
+    for rule in args.hosts.iter().filter_map(|host| AllowRule::parse(host).ok()) {
+        if args.remove {
+            print::line(format_args!("removed {rule}"));
+        } else {
+            print::line(format_args!("allowed {}", describe(&rule)));
+        }
+    }
+    Ok(())
 }
 
-/// Asks about each destination that was refused lately for want of a rule. The answers come from standard input.
-fn review_denied(here: &Invocation, private: bool) -> Result<()> {
-    let lists: Value = here.ask(Request::Allow(Allow::List))?;
-    let allow = [decode::<Vec<AllowRule>>(lists["allowed"].clone())?, decode(lists["egressAllow"].clone())?].concat();
-    let rules =
-        HostRules { allow, deny: decode::<Vec<DenyRule>>(lists["egressDeny"].clone())?, ..HostRules::default() };
-    let is_still_refused = |denial: &Denial| {
-        let host = denial.host.as_deref().and_then(|host| Host::parse(host).ok());
-        host.zip(denial.port)
-            .is_some_and(|(host, port)| rules.decide(&host, port).is_err_and(|now| now.rule == Rule::EgressAllow))
-    };
-    let since = timestamp(SystemTime::now() - RECENT);
-    let records = log::records(here, lists["workspace"].as_str().unwrap_or_default().as_ref())?;
-    let mut refused: Vec<String> = records
-        .into_iter()
-        .filter(|record| record.time > since)
-        .filter_map(|record| record.denial)
-        .filter(is_still_refused)
-        .map(|denial| denial.subject())
-        .collect();
-    refused.sort();
-    refused.dedup();
-    if here.json {
-        print::json(json!({"denied": refused}));
+fn describe(rule: &AllowRule) -> String {
+    let ports = if rule.port.is_none() { " on ports 80 and 443" } else { "" };
+    let address = rule.address.map(|address| format!(" at {address}")).unwrap_or_default();
+    format!("{rule}{ports}{address}")
+}
+
+#[derive(Serialize)]
+struct DeniedJson {
+    denied: BTreeSet<String>,
+}
+
+/// Asks, on standard input, whether to allow each destination that was denied lately.
+fn review_denied(invocation: &Invocation, args: &AllowArgs) -> Result<()> {
+    let denied = recently_denied(invocation)?;
+    if invocation.json {
+        print::json(DeniedJson { denied });
         return Ok(());
-    } else if refused.is_empty() {
+    }
+    if denied.is_empty() {
         print::line("nothing that was refused in the last hour is still closed");
     }
     let mut answers = std::io::stdin().lines();
-    for destination in refused {
+    for destination in denied {
         print::bytes(format!("allow {destination}? [y/N] ").as_bytes());
         let answer = answers.next().and_then(|line| line.ok());
+        // Only a terminal echoes the newline that ends the prompt's line.
         if answer.is_none() || !rustix::termios::isatty(std::io::stdin()) {
             print::line("");
         }
         if answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())) {
-            allow_one(here, destination, private)?;
+            let hosts = vec![destination];
+            let private = args.private;
+            change_allowed(invocation, &AllowArgs { hosts, private, remove: false, denied: false, address: None })?;
         }
     }
     Ok(())
 }
 
-fn allow_one(here: &Invocation, destination: String, private: bool) -> Result<()> {
-    allow(here, args::AllowArgs { hosts: vec![destination], remove: false, denied: false, private, address: None })
+/// The destinations in the audit log that were denied lately, and that still lack only a rule to allow them.
+fn recently_denied(invocation: &Invocation) -> Result<BTreeSet<String>> {
+    let AllowResult { workspace, allowed, egress_allow, egress_deny } = invocation.ask(Request::Allow(Allow::List))?;
+    let rules = HostRules { allow: [allowed, egress_allow].concat(), deny: egress_deny, ..HostRules::default() };
+    let still_lacks_rule = |denial: &Denial| {
+        let (Some(Ok(host)), Some(port)) = (denial.host.as_deref().map(Host::parse), denial.port) else { return false };
+        rules.decide(&host, port).is_err_and(|refusal| refusal.rule == Rule::EgressAllow)
+    };
+    let since = timestamp(SystemTime::now() - REVIEW_WINDOW);
+    let recent = log::records(invocation, &workspace)?.into_iter().filter(|record| record.time > since);
+    Ok(recent.filter_map(|record| record.denial).filter(still_lacks_rule).map(|denial| denial.subject()).collect())
 }
 
-pub fn port(here: &Invocation, ports: Option<(u16, Option<u16>)>, remove: bool) -> Result<()> {
-    let describe = |ports: &PublishedPort| {
-        print::line(format_args!("sandbox port {} is at http://localhost:{}", ports.port, ports.host_port))
-    };
-    match ports {
-        Some((port, _)) if remove => {
-            let removed: Value = here.ask(Request::Port(Port::Remove { port }))?;
-            if here.json {
-                print::json(removed)
+pub fn port(invocation: &Invocation, args: &PortArgs) -> Result<()> {
+    match args.ports {
+        Some((port, _)) if args.remove => {
+            let unpublished: UnpublishedPort = invocation.ask(Request::Port(Port::Remove { port }))?;
+            if invocation.json {
+                print::json(unpublished);
             } else {
-                print::line(format_args!("sandbox port {port} is not published"))
+                print::line(format_args!("sandbox port {port} is not published"));
             }
         }
         Some((port, host_port)) => {
-            let published: PublishedPort = here.ask(Request::Port(Port::Publish { port, host_port }))?;
-            if here.json { print::json(published) } else { describe(&published) }
+            let published: PublishedPort = invocation.ask(Request::Port(Port::Publish { port, host_port }))?;
+            if invocation.json { print::json(published) } else { print_port(published) }
         }
         None => {
-            let published = here.status(&here.folder)?.ports;
-            if here.json { print::json(published) } else { published.iter().all(describe) }
+            let ports = invocation.status(&invocation.folder)?.ports;
+            if invocation.json { print::json(ports) } else { ports.into_iter().for_each(print_port) }
         }
-    };
+    }
     Ok(())
+}
+
+fn print_port(PublishedPort { port, host_port }: PublishedPort) {
+    print::line(format_args!("sandbox port {port} is at http://localhost:{host_port}"));
 }

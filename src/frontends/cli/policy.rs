@@ -1,57 +1,92 @@
 //! `realm policy`.
 
 use crate::daemon::allowed::Allowed;
-use crate::frontends::args::PolicyCommand as Command;
+use crate::frontends::args::PolicyCommand;
 use crate::frontends::{Invocation, print};
-use crate::policy::{self, Policy, config, json_file};
+use crate::policy::config::{self, Config};
+use crate::policy::hosts::AllowRule;
+use crate::policy::{self, Policy, Settings, json_file};
 use crate::protocol::text::printable;
 use crate::protocol::{Result, to_json};
-use serde_json::json;
+use serde::Serialize;
+use std::path::PathBuf;
 
-pub fn run(here: &Invocation, command: Command) -> Result<()> {
+pub fn run(invocation: &Invocation, command: PolicyCommand) -> Result<()> {
     match command {
-        Command::Schema { config } => {
-            print::bytes(if config { &config::SCHEMA } else { &policy::SCHEMA }.source().as_bytes());
-        }
-        Command::Check { file } => {
-            let files = match file {
-                Some(file) => Policy::parse(&json_file::read(&file)?, &file).map(|_| vec![file])?,
-                None => here.settings().map(|found| {
-                    [found.sources.policy, found.sources.config].into_iter().flatten().map(|source| source.0).collect()
-                })?,
-            };
-            let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-            match (here.json, names.is_empty()) {
-                (true, _) => print::json(json!({"valid": true, "files": names})),
-                (false, true) => print::line("valid: there is no settings file, so the defaults apply"),
-                (false, false) => print::line(format_args!("valid: {}", printable(&names.join(", ")))),
-            };
-        }
-        Command::Show => show(here)?,
+        PolicyCommand::Schema { config: false } => print::bytes(policy::SCHEMA.source().as_bytes()),
+        PolicyCommand::Schema { config: true } => print::bytes(config::SCHEMA.source().as_bytes()),
+        PolicyCommand::Check { file } => check(invocation, file)?,
+        PolicyCommand::Show => show(invocation)?,
     }
     Ok(())
 }
 
-fn show(here: &Invocation) -> Result<()> {
-    let settings = here.settings()?;
-    let status = here.status(&here.folder)?;
-    let allowed = Allowed::load(&here.dirs, &status.workspace)?.allow;
-    let [policy, config] = [&settings.sources.policy, &settings.sources.config]
-        .map(|source| source.as_ref().map(|source| source.0.to_string_lossy()));
+/// The settings files in use. A file that does not exist is `None`.
+#[derive(Serialize)]
+struct SourceFiles {
+    policy: Option<String>,
+    config: Option<String>,
+}
+
+impl SourceFiles {
+    fn of(settings: &Settings) -> Self {
+        let name = |(file, _): &(PathBuf, _)| file.to_string_lossy().into_owned();
+        Self { policy: settings.sources.policy.as_ref().map(name), config: settings.sources.config.as_ref().map(name) }
+    }
+}
+
+#[derive(Serialize)]
+struct CheckJson {
+    valid: bool,
+    files: Vec<String>,
+}
+
+fn check(invocation: &Invocation, file: Option<PathBuf>) -> Result<()> {
+    let files = if let Some(file) = file {
+        Policy::parse(&json_file::read(&file)?, &file)?;
+        vec![file.to_string_lossy().into_owned()]
+    } else {
+        let SourceFiles { policy, config } = SourceFiles::of(&invocation.settings()?);
+        [policy, config].into_iter().flatten().collect()
+    };
+    if invocation.json {
+        print::json(CheckJson { valid: true, files });
+    } else if files.is_empty() {
+        print::line("valid: there is no settings file, so the defaults apply");
+    } else {
+        print::line(format_args!("valid: {}", printable(&files.join(", "))));
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct ShowJson<'a> {
+    policy: &'a Policy,
+    config: &'a Config,
+    allowed: Vec<AllowRule>,
+    sources: SourceFiles,
+}
+
+fn show(invocation: &Invocation) -> Result<()> {
+    let settings = invocation.settings()?;
+    let status = invocation.status(&invocation.folder)?;
+    let allowed = Allowed::load(&invocation.dirs, &status.workspace)?.allow;
+    let sources = SourceFiles::of(&settings);
     status.warnings.iter().for_each(print::notice);
-    if here.json {
-        print::json(
-            json!({"policy": settings.policy, "config": settings.config, "allowed": allowed, "sources": {"policy": policy, "config": config}}),
-        );
+    if invocation.json {
+        print::json(ShowJson { policy: &settings.policy, config: &settings.config, allowed, sources });
         return Ok(());
     }
-    for (name, source, value) in
-        [("policy", policy, to_json(&settings.policy)), ("config", config, to_json(&settings.config))]
-    {
-        let absent =
-            || format!("the defaults; {} does not exist", here.dirs.config.join(format!("{name}.json")).display());
-        print::line(format_args!("{name}: {}\n{value:#}", printable(&source.map_or_else(absent, Into::into))));
+    print_section(invocation, "policy", sources.policy, &settings.policy);
+    print_section(invocation, "config", sources.config, &settings.config);
+    for rule in allowed {
+        print::line(format_args!("allowed in this workspace by `realm allow`: {rule}"));
     }
-    allowed.iter().all(|rule| print::line(format_args!("allowed in this workspace by `realm allow`: {rule}")));
     Ok(())
+}
+
+fn print_section(invocation: &Invocation, name: &str, source: Option<String>, settings: impl Serialize) {
+    let usual_file = invocation.dirs.config.join(format!("{name}.json"));
+    let source = source.unwrap_or_else(|| format!("the defaults; {} does not exist", usual_file.display()));
+    print::line(format_args!("{name}: {}\n{:#}", printable(&source), to_json(settings)));
 }

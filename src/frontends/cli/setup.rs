@@ -24,11 +24,10 @@ pub fn link() -> Result<()> {
     Ok(())
 }
 
-pub fn completions(shell: clap_complete::Shell) -> Result<()> {
+pub fn completions(shell: clap_complete::Shell) {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "realm", &mut script);
     print::bytes(&script);
-    Ok(())
 }
 
 pub fn man(folder: &Path) -> Result<()> {

@@ -3,67 +3,82 @@
 mod report;
 mod sandbox;
 
+use super::Invocation;
+use super::args::AgentHost;
+use super::install::{self, Wiring};
 use super::print::{self, GREEN, Paint, RED, YELLOW};
-use super::{Invocation, install};
+use crate::daemon::client;
+use crate::policy::Settings;
 use crate::policy::programs::trusted_program;
 use crate::protocol::text::printable;
 use crate::services::anda::Anda;
-use report::{Outcome, Report};
-use serde_json::json;
+use clap::ValueEnum;
+use report::{Check, Outcome, Report};
+use rustix::fs::inotify;
+use serde::Serialize;
 
-pub fn run(here: &Invocation) -> u8 {
+#[derive(Serialize)]
+struct DoctorJson<'a> {
+    ok: bool,
+    checks: &'a [Check],
+    errors: Vec<String>,
+    warnings: Vec<String>,
+}
+
+/// Returns the exit status, which is 1 if any check failed.
+pub fn run(invocation: &Invocation) -> u8 {
     let mut report = Report::default();
     sandbox::check_platform(&mut report);
-    match here.settings() {
+    match invocation.settings() {
         Ok(settings) => {
-            report.pass(
-                "settings",
-                settings.policy_file().map_or("the default policy".into(), |file| file.display().to_string()),
-            );
-            sandbox::check_sandbox(here, &settings, &mut report);
-            match settings.config.anda_url.as_ref().map(|url| Anda::greet(url, here.env()).map(|_| url)) {
-                Some(Ok(url)) => report.pass("anda", format!("{} answered as an Anda Engine", url.as_str())),
-                Some(Err(error)) => report.fail("anda", error, ""),
-                None => {}
-            }
+            let source = settings.policy_file().map_or("the default policy".into(), |file| file.display().to_string());
+            report.pass("settings", source);
+            sandbox::check_sandbox(invocation, &settings, &mut report);
+            check_anda(invocation, &settings, &mut report);
         }
         Err(error) => report.fail("settings", error, "correct the file; `realm policy schema` lists its keys"),
     }
-    check_helpers(here, &mut report);
-    for (host, state) in install::survey(here) {
-        let fix = format!("run `realm install {host}`");
-        match state {
-            Ok(install::State::Wired) => report.pass(&host, "wired to this Realm"),
-            Ok(install::State::Unwired) => report.pass(&host, format!("not wired; to wire it, {fix}")),
-            Ok(install::State::Stale) => report.warn(&host, "wired to another copy or version of Realm", &fix),
-            Err(error) => report.warn(&host, error.summary(), "correct that file"),
-        }
+    check_inotify(&mut report);
+    check_git(invocation, &mut report);
+    check_daemon(invocation, &mut report);
+    for &host in AgentHost::value_variants() {
+        check_wiring(invocation, host, &mut report);
     }
 
     let errors = report.lines(Outcome::Error);
-    if here.json {
-        print::json(
-            json!({"ok": errors.is_empty(), "checks": report.0, "errors": errors, "warnings": report.lines(Outcome::Warning)}),
-        );
+    let ok = errors.is_empty();
+    if invocation.json {
+        print::json(DoctorJson { ok, checks: &report.0, errors, warnings: report.lines(Outcome::Warning) });
+    } else {
+        for check in &report.0 {
+            print_check(check, Paint::new(invocation.env()));
+        }
     }
-    for check in report.0.iter().filter(|_| !here.json) {
-        let (colour, word) = [(GREEN, "ok  "), (YELLOW, "warn"), (RED, "FAIL")][check.status as usize];
-        let fix = check.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
-        print::line(format_args!(
-            "{} {:<19} {}",
-            Paint::new(here.env()).with(colour, word),
-            check.name,
-            printable(&(check.detail.clone() + &fix))
-        ));
-    }
-    u8::from(!errors.is_empty())
+    if ok { 0 } else { 1 }
 }
 
-fn check_helpers(here: &Invocation, report: &mut Report) {
-    use rustix::fs::inotify;
-    match inotify::init(inotify::CreateFlags::CLOEXEC)
-        .and_then(|fd| inotify::add_watch(fd, "/", inotify::WatchFlags::DELETE_SELF))
-    {
+fn print_check(check: &Check, paint: Paint) {
+    let verdict = match check.status {
+        Outcome::Ok => paint.with(GREEN, "ok  "),
+        Outcome::Warning => paint.with(YELLOW, "warn"),
+        Outcome::Error => paint.with(RED, "FAIL"),
+    };
+    let fix = check.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
+    print::line(format_args!("{verdict} {:<19} {}{}", check.name, printable(&check.detail), printable(&fix)));
+}
+
+fn check_anda(invocation: &Invocation, settings: &Settings, report: &mut Report) {
+    let Some(url) = &settings.config.anda_url else { return };
+    match Anda::greet(url, invocation.env()) {
+        Ok(_) => report.pass("anda", format!("{} answered as an Anda Engine", url.as_str())),
+        Err(error) => report.fail("anda", error, ""),
+    }
+}
+
+fn check_inotify(report: &mut Report) {
+    let watch = inotify::init(inotify::CreateFlags::CLOEXEC)
+        .and_then(|fd| inotify::add_watch(fd, "/", inotify::WatchFlags::DELETE_SELF));
+    match watch {
         Ok(_) => report.pass("inotify", "changes are followed as they happen"),
         Err(_) => report.warn(
             "inotify",
@@ -71,19 +86,35 @@ fn check_helpers(here: &Invocation, report: &mut Report) {
             "raise fs.inotify.max_user_watches and max_user_instances",
         ),
     }
-    match trusted_program("git", here.env(), &[]) {
+}
+
+fn check_git(invocation: &Invocation, report: &mut Report) {
+    match trusted_program("git", invocation.env(), &[]) {
         Some(path) => report.pass("git", path.display().to_string()),
         None => {
             report.warn("git", "it is not on PATH, so committed files with credential names stay hidden", "install git")
         }
     }
-    match here.status(&here.dirs.home) {
-        Ok(status) => report.pass(
-            "daemon",
-            status
-                .daemon_pid
-                .map_or("not running; it starts when needed".into(), |pid| format!("running as process {pid}")),
-        ),
-        Err(error) => report.warn("daemon", error.summary(), error.fix.as_deref().unwrap_or("run `realm down --all`")),
+}
+
+fn check_daemon(invocation: &Invocation, report: &mut Report) {
+    const FIX: &str = "run `realm down --all`";
+    match invocation.status(&invocation.dirs.home).map(|status| status.daemon_pid) {
+        Ok(Some(pid)) => report.pass("daemon", format!("running as process {pid}")),
+        Ok(None) => report.pass("daemon", "not running; it starts when needed"),
+        Err(error) if client::is_unreachable(&error) => report.fail("daemon", error, FIX),
+        Err(error) => report.warn("daemon", error.summary(), error.fix.as_deref().unwrap_or(FIX)),
+    }
+}
+
+fn check_wiring(invocation: &Invocation, host: AgentHost, report: &mut Report) {
+    let Some(command_line_value) = host.to_possible_value() else { return };
+    let name = command_line_value.get_name();
+    let fix = format!("run `realm install {name}`");
+    match install::wiring_of(invocation, host) {
+        Ok(Wiring::Current) => report.pass(name, "wired to this Realm"),
+        Ok(Wiring::Absent) => report.pass(name, format!("not wired; to wire it, {fix}")),
+        Ok(Wiring::Stale) => report.warn(name, "wired to another copy or version of Realm", &fix),
+        Err(error) => report.warn(name, error.summary(), "correct that file"),
     }
 }

@@ -2,18 +2,18 @@
 //!
 //! It never answers `allow`, so Claude Code still asks the user whatever it would have asked.
 
-use super::{Call, Decision, Intent, is_realm_tool, strings};
-use crate::frontends::cli::read_json;
-use crate::frontends::{Invocation, PATIENCE, ask, print};
+use super::decision::{HookDecision, Intent, ToolUse, is_realm_tool, print_answer, strings_at};
+use crate::frontends::{Invocation, request, stdin};
 use crate::policy::{json_file, resolve};
 use crate::protocol::Result;
 use crate::protocol::control::{Env, Request};
 use crate::protocol::state::State;
 use crate::protocol::status::Status;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use std::path::{Path, PathBuf};
 
-/// Any tool that is not here or in `intent` is uncontained.
+/// Any tool that is neither in this list nor named in `intent` is uncontained.
 const HARMLESS: [&str; 17] = [
     "Agent",
     "Task",
@@ -39,52 +39,82 @@ pub fn config_folder(env: &Env, home: &Path) -> PathBuf {
     env.path("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.join(".claude"))
 }
 
+/// What a hook prints, in Claude Code's format.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HookOutput {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hook_specific_output: Option<PreToolUseOutput>,
+    /// It is shown to the user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system_message: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PreToolUseOutput {
+    hook_event_name: &'static str,
+    #[serde(flatten)]
+    permission: Option<Permission>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    updated_input: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Permission {
+    /// `deny` or `ask`.
+    #[serde(rename = "permissionDecision")]
+    decision: &'static str,
+    #[serde(rename = "permissionDecisionReason")]
+    reason: String,
+}
+
 /// Returns the exit status, which is 0 once a decision is printed.
-pub fn run(here: Result<Invocation>) -> u8 {
-    let answer = here.and_then(|here| {
-        let event = read_json("the hook's input")?;
-        if event["hook_event_name"] == "SessionStart" {
-            return Ok(start(&here, &here.folder.join(event["cwd"].as_str().unwrap_or("."))));
-        }
-        let call = Call::read(&event, "tool_name", "tool_input")?;
-        let decision = call.decide(&here, intent(&here, &call));
-        let caution = decision.input.as_ref().and_then(|_| users_rule(&here, &call));
-        Ok(pre_tool_answer(decision, caution))
-    });
-    u8::from(!print::json(
-        answer.unwrap_or_else(|error| pre_tool_answer(Decision::refuse(error, State::Unbound), None)),
-    ))
+pub fn run(invocation: Result<Invocation>) -> u8 {
+    let output = invocation
+        .and_then(|invocation| handle_event(&invocation))
+        .unwrap_or_else(|error| pre_tool_use_output(HookDecision::refuse(error, State::Unbound), None));
+    print_answer(output)
 }
 
-fn start(here: &Invocation, folder: &Path) -> Value {
-    let status =
-        here.connect().and_then(|mut daemon| ask::<Status>(&mut daemon, folder, Request::Up, vec![], PATIENCE));
-    json!({"systemMessage": status.map_or_else(|error| format!("{}: {error}", State::Error.label()), |status| status.line())})
-}
-
-fn pre_tool_answer(decision: Decision, caution: Option<(&str, String)>) -> Value {
-    let mut specific = json!({"hookEventName": "PreToolUse"});
-    if let Some((verdict, reason)) = decision.reason().map(|reason| ("deny", reason)).or(caution) {
-        (specific["permissionDecision"], specific["permissionDecisionReason"]) = (verdict.into(), reason.into());
+fn handle_event(invocation: &Invocation) -> Result<HookOutput> {
+    let event = stdin::read_json("the hook's input")?;
+    if event["hook_event_name"] == "SessionStart" {
+        return Ok(start_realm(invocation, &invocation.folder.join(event["cwd"].as_str().unwrap_or("."))));
     }
-    decision.input.into_iter().for_each(|input| specific["updatedInput"] = input);
-    let mut answer = json!({"hookSpecificOutput": specific});
-    decision.warning.into_iter().for_each(|warning| answer["systemMessage"] = warning.into());
-    answer
+    let call = ToolUse::from_event(&event, "tool_name", "tool_input")?;
+    let decision = call.decide(invocation, intent(invocation, &call));
+    let users_rule = if decision.new_input.is_some() { matching_user_rule(invocation, &call) } else { None };
+    Ok(pre_tool_use_output(decision, users_rule))
 }
 
-fn intent(here: &Invocation, call: &Call<'_>) -> Intent {
-    let paths = || strings(call.input, &["file_path", "notebook_path", "path"]).map(String::from).collect::<Vec<_>>();
-    let plans = || resolve::real(&config_folder(here.env(), &here.dirs.home)).join("plans");
-    let is_plan = |path: &String| {
-        path.starts_with('/') && path.ends_with(".md") && resolve::real(path.as_ref()).parent() == Some(&plans())
+fn start_realm(invocation: &Invocation, folder: &Path) -> HookOutput {
+    let started = invocation.connect().and_then(|mut client| request::ask::<Status>(&mut client, folder, Request::Up));
+    let message = match started {
+        Ok(status) => status.line(),
+        Err(error) => format!("{}: {error}", State::Error.label()),
     };
+    HookOutput { hook_specific_output: None, system_message: Some(message) }
+}
+
+fn pre_tool_use_output(decision: HookDecision, users_rule: Option<Permission>) -> HookOutput {
+    let refusal = decision.reason().map(|reason| Permission { decision: "deny", reason });
+    let output = PreToolUseOutput {
+        hook_event_name: "PreToolUse",
+        permission: refusal.or(users_rule),
+        updated_input: decision.new_input,
+    };
+    HookOutput { hook_specific_output: Some(output), system_message: decision.warning }
+}
+
+fn intent(invocation: &Invocation, call: &ToolUse<'_>) -> Intent {
+    let paths: Vec<String> = strings_at(call.input, &["file_path", "notebook_path", "path"]).map(Into::into).collect();
     match call.tool {
         "Bash" => Intent::Shell,
         "Monitor" if call.input["command"].is_string() => Intent::Shell,
-        "Write" | "Edit" if matches!(&paths()[..], [path] if is_plan(path)) => Intent::Harmless,
-        "Write" | "Edit" | "MultiEdit" | "NotebookEdit" => Intent::Writes(paths()),
-        "Read" | "Glob" | "Grep" => Intent::Reads(paths()),
+        "Write" | "Edit" if matches!(&paths[..], [path] if is_plan_file(invocation, path)) => Intent::Harmless,
+        "Write" | "Edit" | "MultiEdit" | "NotebookEdit" => Intent::Writes(paths),
+        "Read" | "Glob" | "Grep" => Intent::Reads(paths),
         // An isolated agent gets a git worktree that Claude Code makes on the host.
         _ if call.input["isolation"].is_string() => Intent::Uncontained,
         tool if HARMLESS.contains(&tool) || is_realm_tool(tool, "mcp__realm__") => Intent::Harmless,
@@ -92,40 +122,48 @@ fn intent(here: &Invocation, call: &Call<'_>) -> Intent {
     }
 }
 
-/// The user's `deny` or `ask` rule for a command. Claude Code would match its rules against the wrapped command, and
-/// so pass one that the user wanted to be asked about.
-fn users_rule(here: &Invocation, call: &Call<'_>) -> Option<(&'static str, String)> {
-    let project = here.env().path("CLAUDE_PROJECT_DIR").unwrap_or_else(|| call.folder.into()).join(".claude");
-    let user = config_folder(here.env(), &here.dirs.home).join("settings.json");
+/// Plan mode writes its plans into Claude Code's own folder, outside the workspace.
+fn is_plan_file(invocation: &Invocation, path: &str) -> bool {
+    let plans = || resolve::real(&config_folder(invocation.env(), &invocation.dirs.home)).join("plans");
+    path.starts_with('/') && path.ends_with(".md") && resolve::real(path.as_ref()).parent() == Some(&plans())
+}
+
+/// The user's `deny` or `ask` rule for a shell command, if one matches. Claude Code would match its rules against the
+/// wrapped command, and so would pass one that the user wanted to be asked about.
+fn matching_user_rule(invocation: &Invocation, call: &ToolUse<'_>) -> Option<Permission> {
+    let command = call.input["command"].as_str()?;
+    let project = invocation.env().path("CLAUDE_PROJECT_DIR").unwrap_or_else(|| call.folder.into()).join(".claude");
     let files = [
-        user,
+        config_folder(invocation.env(), &invocation.dirs.home).join("settings.json"),
         project.join("settings.json"),
         project.join("settings.local.json"),
         "/etc/claude-code/managed-settings.json".into(),
     ];
-    let settings: Vec<Value> =
+    let all_settings: Vec<Value> =
         files.iter().filter_map(|file| json_file::parse(&json_file::read(file).ok()?, file).ok()).collect();
-    let command = call.input["command"].as_str()?;
-    let parts: Vec<&str> =
-        command.split([';', '&', '|', '\n', '(', ')', '`']).map(str::trim).chain([command]).collect();
-    let matches = |rule: &&str| {
-        let pattern = rule
-            .strip_prefix("Bash(")
-            .and_then(|rest| rest.strip_suffix(')'))
-            .map(|pattern| pattern.replace(":*", " *"));
-        let glob = |pattern: &str| {
-            globset::Glob::new(&pattern.split('*').map(globset::escape).collect::<Vec<_>>().join("*")).ok()
-        };
-        let globs: Vec<_> = pattern
-            .iter()
-            .flat_map(|pattern| [glob(pattern), glob(pattern.trim_end_matches(" *"))])
-            .flatten()
-            .collect();
-        globs.iter().map(globset::Glob::compile_matcher).any(|glob| parts.iter().any(|part| glob.is_match(part)))
-    };
-    ["deny", "ask"].into_iter().find_map(|verdict| {
-        let keys = [verdict];
-        let rule = settings.iter().flat_map(|settings| strings(&settings["permissions"], &keys)).find(matches)?;
-        Some((verdict, format!("your permission rule {rule} applies")))
+    for decision in ["deny", "ask"] {
+        for settings in &all_settings {
+            if let Some(rule) =
+                strings_at(&settings["permissions"], &[decision]).find(|rule| rule_matches(rule, command))
+            {
+                return Some(Permission { decision, reason: format!("your permission rule {rule} applies") });
+            }
+        }
+    }
+    None
+}
+
+/// Whether a rule such as `Bash(git push:*)` matches `command`, or any simple command within it.
+fn rule_matches(rule: &str, command: &str) -> bool {
+    let Some(pattern) = rule.strip_prefix("Bash(").and_then(|rest| rest.strip_suffix(')')) else { return false };
+    let with_arguments = pattern.replace(":*", " *");
+    let without_arguments = with_arguments.trim_end_matches(" *");
+    [&with_arguments, without_arguments].into_iter().any(|pattern| {
+        // Only `*` is special in a rule.
+        let escaped = pattern.split('*').map(globset::escape).collect::<Vec<_>>().join("*");
+        let Ok(glob) = globset::Glob::new(&escaped) else { return false };
+        let glob = glob.compile_matcher();
+        let simple_commands = command.split([';', '&', '|', '\n', '(', ')', '`']).map(str::trim);
+        simple_commands.chain([command]).any(|part| glob.is_match(part))
     })
 }

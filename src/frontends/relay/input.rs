@@ -1,5 +1,8 @@
-//! The caller's standard input, on its way to a command, taking no more of it than the command reads.
+//! Copies the caller's standard input to a command, and takes no more of it than the command reads.
+//!
+//! In `while read line; do realm exec -- echo "$line"; done`, the rest of the input belongs to the loop.
 
+use super::terminal;
 use crate::sys::{self, best_effort};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{FileType, SeekFrom};
@@ -11,120 +14,137 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 const PAGE: usize = 4096;
-/// A command that has read this much is taken to want the rest.
-const CAREFUL_BYTES: usize = 64 << 10;
+/// A command that has read this much from a pipe is assumed to want the rest, which is then copied in bulk.
+const PEEK_LIMIT: usize = 64 << 10;
 const CHUNK: usize = 256 << 10;
+/// Ctrl-D, which is how a terminal is told that its input has ended.
 const END_OF_INPUT: &[u8] = b"\x04";
 /// How often to look again at a terminal that another program is using.
-const RECHECK: Duration = Duration::from_millis(200);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-enum Way {
-    /// From a pipe: a page is shown to the command, and taken from the caller only once the command has read it.
+enum InputMode {
+    /// Standard input is a pipe. `tee` copies a page to the command without consuming it, and the page is consumed only
+    /// once the command has read it.
     Peek {
-        shown: usize,
-        taken: usize,
+        /// Bytes copied to the command, and not consumed yet.
+        offered: usize,
+        consumed: usize,
     },
-    Copy,
-    /// From a terminal that the command does not own, and which a pager may be reading.
-    Lines,
-    /// To the command's terminal.
-    Keys,
+    /// Standard input is read ahead. If it is a file, seeking back later returns what the command did not read.
+    Bulk,
+    /// Standard input is a terminal, but the command has pipes. A pager, as in `realm exec -- ls | less`, may be reading
+    /// the same terminal.
+    SharedTerminal,
+    /// Keys go to the command's pseudo-terminal.
+    Pty,
 }
 
-pub struct Input {
-    to: Option<OwnedFd>,
-    /// The command's end of the pipe, to ask how much it has left unread.
-    theirs: Option<OwnedFd>,
-    way: Way,
+pub struct InputRelay {
+    /// The command's pipe or terminal, until the input has ended.
+    destination: Option<OwnedFd>,
+    /// A copy of the command's end of the pipe, kept to ask how much the command has left unread.
+    command_end: Option<OwnedFd>,
+    mode: InputMode,
+    /// Read from standard input, and not yet written.
     unsent: Vec<u8>,
 }
 
-impl Input {
-    /// Returns the end for the command too, or `None` when there is no input.
+impl InputRelay {
+    /// Makes a pipe. Returns the relay that writes it and the end for the command, or `None` if standard input is
+    /// /dev/null.
     pub fn pipe() -> std::io::Result<Option<(Self, OwnedFd)>> {
-        let found = rustix::fs::fstat(stdin())?;
-        let way = match sys::dir::kind(&found) {
-            FileType::CharacterDevice if found.st_rdev == rustix::fs::makedev(1, 3) => return Ok(None),
-            FileType::Fifo => Way::Peek { shown: 0, taken: 0 },
-            _ if rustix::termios::isatty(stdin()) => Way::Lines,
-            _ => Way::Copy,
+        let stat = rustix::fs::fstat(stdin())?;
+        let dev_null = rustix::fs::makedev(1, 3);
+        let mode = match sys::dir::kind(&stat) {
+            FileType::CharacterDevice if stat.st_rdev == dev_null => return Ok(None),
+            FileType::Fifo => InputMode::Peek { offered: 0, consumed: 0 },
+            _ if rustix::termios::isatty(stdin()) => InputMode::SharedTerminal,
+            _ => InputMode::Bulk,
         };
         let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
         rustix::io::ioctl_fionbio(&write, true)?;
-        if matches!(way, Way::Peek { .. }) {
-            // A pipe of one page becomes writable exactly when it has been emptied.
+        if matches!(mode, InputMode::Peek { .. }) {
+            // A pipe of one page becomes writable exactly when the command has emptied it.
             rustix::pipe::fcntl_setpipe_size(&write, PAGE)?;
         }
-        Ok(Some((Self { to: Some(write), theirs: Some(read.try_clone()?), way, unsent: Vec::new() }, read)))
+        let relay = Self { destination: Some(write), command_end: Some(read.try_clone()?), mode, unsent: Vec::new() };
+        Ok(Some((relay, read)))
     }
 
-    pub fn terminal(control: OwnedFd) -> Self {
-        Self { to: Some(control), theirs: None, way: Way::Keys, unsent: Vec::new() }
+    pub fn pty(pty_master: OwnedFd) -> Self {
+        Self { destination: Some(pty_master), command_end: None, mode: InputMode::Pty, unsent: Vec::new() }
     }
 
-    /// What to wait for, or when to ask again.
-    pub fn wait(&self) -> (Option<PollFd<'_>>, Option<Instant>) {
-        match (&self.to, &self.way) {
-            (None, _) => (None, None),
-            (Some(to), way) if !self.unsent.is_empty() || matches!(way, Way::Peek { shown: 1.., .. }) => {
-                (Some(PollFd::new(to, PollFlags::OUT)), None)
-            }
-            (_, Way::Lines) if !is_ours_to_read() => (None, Some(Instant::now() + RECHECK)),
-            _ => (Some(PollFd::from_borrowed_fd(stdin(), PollFlags::IN)), None),
+    /// What to wait for before calling `advance`; or else when to call this again.
+    pub fn poll_fd(&self) -> (Option<PollFd<'_>>, Option<Instant>) {
+        let Some(destination) = &self.destination else { return (None, None) };
+        let waits_for_command = !self.unsent.is_empty() || matches!(self.mode, InputMode::Peek { offered: 1.., .. });
+        if waits_for_command {
+            (Some(PollFd::new(destination, PollFlags::OUT)), None)
+        } else if matches!(self.mode, InputMode::SharedTerminal) && !may_read_terminal() {
+            (None, Some(Instant::now() + RECHECK_INTERVAL))
+        } else {
+            (Some(PollFd::from_borrowed_fd(stdin(), PollFlags::IN)), None)
         }
     }
 
+    /// Moves some input. At its end, or on an error, this ends the command's input too.
     pub fn advance(&mut self) {
-        if self.step().is_err_and(|errno| !matches!(errno, Errno::AGAIN | Errno::INTR))
-            && let (Some(to), Way::Keys) = (self.to.take(), &self.way)
-        {
-            best_effort(rustix::io::write(to, END_OF_INPUT), "the command may have ended");
+        if let Ok(()) | Err(Errno::AGAIN | Errno::INTR) = self.transfer() {
+            return;
+        }
+        // Dropping the destination is enough to end a pipe.
+        if let (Some(pty_master), InputMode::Pty) = (self.destination.take(), &self.mode) {
+            best_effort(rustix::io::write(pty_master, END_OF_INPUT), "the command may have ended");
         }
     }
 
-    fn step(&mut self) -> Result<(), Errno> {
-        let Some(to) = &self.to else { return Ok(()) };
-        let some = |size| if size == 0 { Err(Errno::PIPE) } else { Ok(size) };
-        match &mut self.way {
-            Way::Peek { shown: shown @ 0, .. } => {
-                *shown = some(rustix::pipe::tee(stdin(), to, PAGE, SpliceFlags::NONBLOCK)?)?
+    /// Fails with `EPIPE` at the end of standard input.
+    fn transfer(&mut self) -> Result<(), Errno> {
+        let Some(destination) = &self.destination else { return Ok(()) };
+        let nonzero = |size| if size == 0 { Err(Errno::PIPE) } else { Ok(size) };
+        match &mut self.mode {
+            InputMode::Peek { offered: offered @ 0, .. } => {
+                *offered = nonzero(rustix::pipe::tee(stdin(), destination, PAGE, SpliceFlags::NONBLOCK)?)?;
             }
-            Way::Peek { shown, taken } => {
-                *taken += consume(std::mem::take(shown));
-                if *taken >= CAREFUL_BYTES {
-                    best_effort(rustix::pipe::fcntl_setpipe_size(to, CHUNK), "a smaller pipe is only slower");
-                    self.way = Way::Copy;
+            // The pipe is writable again, so the command has read the page that it was offered.
+            InputMode::Peek { offered, consumed } => {
+                *consumed += consume(std::mem::take(offered));
+                if *consumed >= PEEK_LIMIT {
+                    best_effort(rustix::pipe::fcntl_setpipe_size(destination, CHUNK), "a smaller pipe is only slower");
+                    self.mode = InputMode::Bulk;
                 }
             }
-            Way::Lines if self.unsent.is_empty() && !is_ours_to_read() => {}
-            _ => {
+            InputMode::SharedTerminal if self.unsent.is_empty() && !may_read_terminal() => {}
+            InputMode::Bulk | InputMode::SharedTerminal | InputMode::Pty => {
                 if self.unsent.is_empty() {
                     self.unsent.reserve(CHUNK);
-                    some(rustix::io::read(stdin(), rustix::buffer::spare_capacity(&mut self.unsent))?)?;
+                    nonzero(rustix::io::read(stdin(), rustix::buffer::spare_capacity(&mut self.unsent))?)?;
                 }
-                let sent = rustix::io::write(to, &self.unsent)?;
-                self.unsent.drain(..sent);
+                let written = rustix::io::write(destination, &self.unsent)?;
+                self.unsent.drain(..written);
             }
         }
         Ok(())
     }
 
-    /// Leaves what the command did not read for the caller's next command, where the input allows that.
+    /// Leaves what the command did not read for the caller's next command, where the kind of input allows that.
     pub fn give_back_unread(self) {
-        let unread = self.theirs.and_then(|theirs| rustix::io::ioctl_fionread(theirs).ok()).unwrap_or(0) as usize;
-        match self.way {
-            Way::Peek { shown, .. } => drop(consume(shown.saturating_sub(unread))),
-            Way::Copy => best_effort(
-                rustix::fs::seek(stdin(), SeekFrom::Current(-((unread + self.unsent.len()) as i64))),
-                "only files can seek",
-            ),
-            Way::Lines | Way::Keys => {}
+        let unread = self.command_end.and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0) as usize;
+        match self.mode {
+            InputMode::Peek { offered, .. } => drop(consume(offered.saturating_sub(unread))),
+            InputMode::Bulk => {
+                let read_ahead = (unread + self.unsent.len()) as i64;
+                best_effort(rustix::fs::seek(stdin(), SeekFrom::Current(-read_ahead)), "only files can seek");
+            }
+            InputMode::SharedTerminal | InputMode::Pty => {}
         }
     }
 }
 
+/// Reads and drops at most `size` bytes of standard input, which is at most a page. Returns how many there were.
 fn consume(size: usize) -> usize {
-    // Another reader of the same pipe may have taken them first.
+    // Another reader of the same pipe may have taken the bytes first, and a read would then block.
     if size > 0 && sys::wait::is_readable(stdin()) {
         rustix::io::read(stdin(), &mut [0; PAGE][..size]).unwrap_or(0)
     } else {
@@ -132,7 +152,8 @@ fn consume(size: usize) -> usize {
     }
 }
 
-fn is_ours_to_read() -> bool {
-    super::terminal::is_foreground()
+/// A background job that reads its terminal is stopped. A terminal that is not in line mode is in use by a pager.
+fn may_read_terminal() -> bool {
+    terminal::is_foreground()
         && rustix::termios::tcgetattr(stdin()).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON))
 }

@@ -1,4 +1,4 @@
-//! Standing in for a command that runs in a sandbox: its streams, its terminal and its signals.
+//! Makes a sandboxed command behave like a child of the caller, by relaying its streams, its terminal and its signals.
 //!
 //! The command never gets the caller's own descriptors. With those it could type into the caller's terminal, write
 //! to a shell's input, or keep a pipe open after it has exited.
@@ -7,179 +7,248 @@ mod input;
 mod output;
 mod terminal;
 
+use super::poll::PollSet;
 use crate::protocol::Result;
 use crate::protocol::error::Context;
 use crate::protocol::runner::Stdio;
+use crate::sys::best_effort;
 use crate::sys::channel::Channel;
 use crate::sys::signal::{self, Signals};
-use crate::sys::{best_effort, wait};
-use input::Input;
+use input::InputRelay;
 use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
-use output::Output;
+use output::{OutputRelay, Tail};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
-use std::io::{stderr, stdout};
-use std::os::fd::OwnedFd;
-use terminal::Terminal;
-pub use terminal::is_interactive;
+use rustix::stdio::{stderr, stdout};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Instant;
+use terminal::RawTerminal;
 
-const FORWARDED: [i32; 10] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
+const FORWARDED_SIGNALS: [i32; 10] =
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
+/// Once the command has ended, these make the relay give up on output that nobody is reading.
+const TERMINATING_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
-pub enum CommandEvent<T> {
-    Terminal(OwnedFd),
-    Ended(T),
+/// What the command gets as its standard streams.
+#[derive(Clone, Copy)]
+pub enum StdioMode {
+    Pipes,
+    /// A pseudo-terminal, made inside the sandbox.
+    Terminal,
 }
 
-/// Whoever runs the command: the daemon, or a sandbox's runner.
+impl StdioMode {
+    /// A terminal if the command, run without Realm, would have had the caller's terminal to itself.
+    pub fn detect() -> Self {
+        if terminal::is_interactive() { Self::Terminal } else { Self::Pipes }
+    }
+}
+
+/// The peer that runs the command: the daemon for `realm exec`, or the sandbox's runner for `realm run`.
 pub trait Remote {
+    /// What the peer says when the command has ended.
     type End;
+
+    /// The relay calls `next` when this channel is ready.
     fn channel(&self) -> &Channel;
-    fn signal(&mut self, signal: i32) -> Result<()>;
-    fn next(&mut self) -> Result<Option<CommandEvent<Self::End>>>;
-    /// A second channel, whose having something to say is also a reason to call `next`.
+
+    /// The relay also calls `next` when this channel is readable.
     fn side_channel(&self) -> Option<&Channel> {
         None
     }
+
+    /// The relay also calls `next` at this time, so that the peer can be pinged.
+    fn wake_at(&self) -> Option<Instant> {
+        None
+    }
+
+    /// The next event, if one has arrived. It must not block.
+    fn next(&mut self) -> Result<Option<CommandEvent<Self::End>>>;
+
+    /// Sends a signal to the command.
+    fn signal(&mut self, signal: i32) -> Result<()>;
+}
+
+pub enum CommandEvent<End> {
+    /// The command has started on a pseudo-terminal, and this is its master side.
+    Terminal(OwnedFd),
+    Ended(End),
 }
 
 pub struct Relay {
     signals: Signals,
-    input: Option<Input>,
-    /// Standard error comes last.
-    outputs: Vec<Output>,
-    terminal: Option<Terminal>,
+    input: Option<InputRelay>,
+    /// One relay if standard output and standard error share a pipe or terminal, else two. The last carries the errors.
+    outputs: Vec<OutputRelay>,
+    terminal: Option<RawTerminal>,
 }
 
 impl Relay {
-    /// Returns what to start the command with, too.
-    pub fn new(wants_terminal: bool) -> Result<(Self, Stdio, Vec<OwnedFd>)> {
-        let caught: Vec<i32> = FORWARDED.into_iter().filter(|&number| !signal::is_ignored(number)).collect();
-        let mut relay = Self {
-            signals: Signals::catch(&caught).doing("catch signals")?,
-            input: None,
-            outputs: Vec::new(),
-            terminal: None,
-        };
-        if wants_terminal {
-            let size = terminal::size();
-            return Ok((relay, Stdio::Terminal { rows: size.ws_row, columns: size.ws_col }, Vec::new()));
+    /// Returns the relay, and the `Stdio` and descriptors with which the command must be started.
+    pub fn new(mode: StdioMode) -> Result<(Self, Stdio, Vec<OwnedFd>)> {
+        // A signal that the caller ignores, as `nohup` does SIGHUP, must not reach the command either.
+        let caught: Vec<i32> = FORWARDED_SIGNALS.into_iter().filter(|&number| !signal::is_ignored(number)).collect();
+        let signals = Signals::catch(&caught).doing("catch signals")?;
+        let mut relay = Self { signals, input: None, outputs: Vec::new(), terminal: None };
+        match mode {
+            StdioMode::Terminal => {
+                let size = terminal::size();
+                Ok((relay, Stdio::Terminal { rows: size.ws_row, columns: size.ws_col }, Vec::new()))
+            }
+            StdioMode::Pipes => {
+                let command_fds = relay.open_pipes().doing("make pipes")?;
+                Ok((relay, Stdio::Pipes, command_fds))
+            }
         }
-        let fds = relay.open_pipes().doing("make pipes")?;
-        Ok((relay, Stdio::Pipes, fds))
     }
 
+    /// Returns the command's standard output and standard error, then its standard input if it has any.
     fn open_pipes(&mut self) -> std::io::Result<Vec<OwnedFd>> {
         let (out, errors) = (rustix::fs::fstat(stdout())?, rustix::fs::fstat(stderr())?);
-        // Streams that go to one place share a pipe, which keeps their order.
-        let is_merged = (out.st_dev, out.st_ino) == (errors.st_dev, errors.st_ino);
-        let (first, output) = Output::pipe(rustix::stdio::stdout(), is_merged)?;
-        self.outputs.push(first);
-        let errors = if is_merged {
-            output.try_clone()?
+        let mut command_fds = if (out.st_dev, out.st_ino) == (errors.st_dev, errors.st_ino) {
+            // Streams that go to one place share a pipe, which keeps their order.
+            let shared = self.open_output(stdout(), Tail::Keep)?;
+            vec![shared.try_clone()?, shared]
         } else {
-            let (second, errors) = Output::pipe(rustix::stdio::stderr(), true)?;
-            self.outputs.push(second);
-            errors
+            vec![self.open_output(stdout(), Tail::Discard)?, self.open_output(stderr(), Tail::Keep)?]
         };
-        let mut fds = vec![output, errors];
-        if let Some((input, theirs)) = Input::pipe()? {
+        if let Some((input, command_end)) = InputRelay::pipe()? {
             self.input = Some(input);
-            fds.push(theirs);
+            command_fds.push(command_end);
         }
-        Ok(fds)
+        Ok(command_fds)
     }
 
-    /// Relays until the command has ended and its output is delivered.
+    fn open_output(&mut self, destination: BorrowedFd<'static>, tail: Tail) -> std::io::Result<OwnedFd> {
+        let (output, command_end) = OutputRelay::pipe(destination, tail)?;
+        self.outputs.push(output);
+        Ok(command_end)
+    }
+
+    /// Relays until the command has ended, or `remote` has failed. Either way, it then delivers the remaining output
+    /// and restores the caller's terminal.
     pub fn run<R: Remote>(&mut self, remote: &mut R) -> Result<R::End> {
-        let end = self.until_end(remote);
-        self.input.take().into_iter().for_each(Input::give_back_unread);
-        self.outputs.iter_mut().for_each(Output::wind_up);
-        while self.outputs.iter().any(Output::is_unfinished) {
-            let mut fds: Vec<PollFd<'_>> =
-                self.outputs.iter().filter(|output| output.is_unfinished()).filter_map(Output::wait).collect();
-            fds.push(PollFd::new(&self.signals, PollFlags::IN));
-            wait::any(&mut fds, None).doing("wait")?;
-            if self.signals.take().is_some_and(|signal| [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&signal)) {
-                break;
-            }
-            self.outputs.iter_mut().for_each(Output::advance);
+        let end = self.relay_until_end(remote);
+        if let Some(input) = self.input.take() {
+            input.give_back_unread();
         }
+        self.drain_outputs()?;
         if let Some(terminal) = self.terminal.take() {
-            terminal.close(self.outputs.last().map_or(&[], Output::tail));
+            terminal.close(self.raw_error_tail());
         }
         end
     }
 
-    fn until_end<R: Remote>(&mut self, remote: &mut R) -> Result<R::End> {
+    fn relay_until_end<R: Remote>(&mut self, remote: &mut R) -> Result<R::End> {
         loop {
-            let mut fds = vec![
-                PollFd::new(remote.channel(), remote.channel().interest()),
-                PollFd::new(&self.signals, PollFlags::IN),
-            ];
-            fds.extend(self.outputs.iter().filter_map(Output::wait));
-            let (input, again) = self.input.as_ref().map_or((None, None), Input::wait);
-            let has_input = input.is_some();
-            fds.extend(input);
-            fds.extend(remote.side_channel().map(|side| PollFd::new(side, PollFlags::IN)));
-            wait::any(&mut fds, again).doing("wait")?;
-            let mut ready = fds.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
-            let mut is_ready = || ready.next() == Some(true);
-            let (spoke, signalled) = (is_ready(), is_ready());
-            self.outputs.iter_mut().filter(|output| output.wait().is_some() && is_ready()).for_each(Output::advance);
-            if let Some(input) = self.input.as_mut().filter(|_| has_input && is_ready()) {
+            let mut poll = PollSet::default();
+            let channel_slot = poll.add(Some(PollFd::new(remote.channel(), remote.channel().interest())));
+            let side_slot = poll.add(remote.side_channel().map(|side| PollFd::new(side, PollFlags::IN)));
+            let signal_slot = poll.add(Some(PollFd::new(&self.signals, PollFlags::IN)));
+            let output_slots: Vec<_> = self.outputs.iter().map(|output| poll.add(output.poll_fd())).collect();
+            let (input_fd, recheck_input_at) = self.input.as_ref().map_or((None, None), InputRelay::poll_fd);
+            let input_slot = poll.add(input_fd);
+            let ready = poll.wait(&[recheck_input_at, remote.wake_at()])?;
+
+            for (output, slot) in self.outputs.iter_mut().zip(output_slots) {
+                if ready.contains(slot) {
+                    output.advance();
+                }
+            }
+            if ready.contains(input_slot)
+                && let Some(input) = &mut self.input
+            {
                 input.advance();
             }
-            let spoke = spoke || is_ready();
-            if let Some(signal) = signalled.then(|| self.signals.take()).flatten() {
-                self.pass_on(signal, remote)?;
+            if ready.contains(signal_slot)
+                && let Some(signal) = self.signals.take()
+            {
+                self.forward_signal(signal, remote)?;
             }
-            while let Some(happening) = if spoke { remote.next()? } else { None } {
-                match happening {
-                    CommandEvent::Ended(end) => return Ok(end),
-                    CommandEvent::Terminal(control) => self.take_terminal(control).doing("set up the terminal")?,
+            let is_due = remote.wake_at().is_some_and(|time| Instant::now() >= time);
+            if ready.contains(channel_slot) || ready.contains(side_slot) || is_due {
+                while let Some(event) = remote.next()? {
+                    match event {
+                        CommandEvent::Terminal(pty_master) => {
+                            self.attach_terminal(pty_master).doing("set up the terminal")?;
+                        }
+                        CommandEvent::Ended(end) => return Ok(end),
+                    }
                 }
             }
         }
     }
 
-    fn take_terminal(&mut self, control: OwnedFd) -> std::io::Result<()> {
-        rustix::io::ioctl_fionbio(&control, true)?;
-        self.input = Some(Input::terminal(control.try_clone()?));
-        self.outputs = vec![Output::new(control.try_clone()?, rustix::stdio::stdout(), true)?];
-        self.terminal = Some(Terminal::open(control));
-        Ok(())
-    }
-
-    fn pass_on(&mut self, signal: i32, remote: &mut impl Remote) -> Result<()> {
-        match (signal, &mut self.terminal) {
+    fn forward_signal(&self, signal: i32, remote: &mut impl Remote) -> Result<()> {
+        match (signal, &self.terminal) {
             (SIGWINCH, Some(terminal)) => terminal.resize(),
-            (SIGTSTP, terminal) => {
-                // The command's process group has no shell above it, so the kernel would ignore a mere SIGTSTP.
-                remote.signal(SIGSTOP)?;
-                terminal.iter_mut().for_each(Terminal::restore);
-                best_effort(
-                    rustix::process::kill_process(rustix::process::getpid(), Signal::STOP),
-                    "a process may always signal itself",
-                );
-                terminal.iter_mut().for_each(Terminal::make_raw);
-            }
+            (SIGTSTP, _) => self.suspend(remote)?,
             _ => remote.signal(signal)?,
         }
         Ok(())
     }
 
-    /// The end of what the command wrote to standard error, without a terminal's control sequences.
-    pub fn error_tail(&self) -> String {
-        let text = String::from_utf8_lossy(self.outputs.last().map_or(&[], Output::tail));
-        let mut pieces = text.split("\x1b[");
-        let start = pieces.next().unwrap_or_default().to_owned();
-        pieces.fold(start, |plain, piece| {
-            plain + piece.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
-        })
+    /// Stops the command and this process, as Ctrl-Z would. The SIGCONT that resumes this process is then forwarded.
+    fn suspend(&self, remote: &mut impl Remote) -> Result<()> {
+        // The command's process group is orphaned, with no shell above it, so the kernel would discard a SIGTSTP.
+        remote.signal(SIGSTOP)?;
+        if let Some(terminal) = &self.terminal {
+            terminal.restore();
+        }
+        let stopped = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+        best_effort(stopped, "a process may always signal itself");
+        if let Some(terminal) = &self.terminal {
+            terminal.make_raw();
+        }
+        Ok(())
     }
 
-    /// The pipes that a process left running still holds.
-    pub fn open_pipes_left(&mut self) -> Vec<OwnedFd> {
-        self.outputs.iter_mut().filter_map(Output::take_pipe).collect()
+    fn attach_terminal(&mut self, pty_master: OwnedFd) -> std::io::Result<()> {
+        rustix::io::ioctl_fionbio(&pty_master, true)?;
+        self.input = Some(InputRelay::pty(pty_master.try_clone()?));
+        self.outputs = vec![OutputRelay::new(pty_master.try_clone()?, stdout(), Tail::Keep)?];
+        self.terminal = Some(RawTerminal::open(pty_master));
+        Ok(())
+    }
+
+    /// Delivers what the command wrote before it ended. This waits for as long as the caller's reader takes.
+    fn drain_outputs(&mut self) -> Result<()> {
+        self.outputs.iter_mut().for_each(OutputRelay::start_draining);
+        while self.outputs.iter().any(OutputRelay::is_unfinished) {
+            let mut poll = PollSet::default();
+            for output in self.outputs.iter().filter(|output| output.is_unfinished()) {
+                poll.add(output.poll_fd());
+            }
+            poll.add(Some(PollFd::new(&self.signals, PollFlags::IN)));
+            poll.wait(&[])?;
+            if self.signals.take().is_some_and(|signal| TERMINATING_SIGNALS.contains(&signal)) {
+                break;
+            }
+            self.outputs.iter_mut().for_each(OutputRelay::advance);
+        }
+        Ok(())
+    }
+
+    fn raw_error_tail(&self) -> &[u8] {
+        self.outputs.last().map_or(&[], OutputRelay::tail)
+    }
+
+    /// The end of what the command wrote to standard error, without a terminal's control sequences.
+    pub fn error_tail(&self) -> String {
+        let text = String::from_utf8_lossy(self.raw_error_tail());
+        // A control sequence starts with ESC and `[`, and runs to the first letter.
+        let mut pieces = text.split("\x1b[");
+        let mut plain = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            if let Some((_sequence, rest)) = piece.split_once(|c: char| c.is_ascii_alphabetic()) {
+                plain.push_str(rest);
+            }
+        }
+        plain
+    }
+
+    /// The output pipes that are still open, because the command left a process running that holds them.
+    pub fn take_open_pipes(&mut self) -> Vec<OwnedFd> {
+        self.outputs.iter_mut().filter_map(OutputRelay::take_pipe).collect()
     }
 }

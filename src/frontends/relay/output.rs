@@ -1,4 +1,4 @@
-//! One of a command's output streams, on its way to the caller.
+//! Copies one of a command's output streams to the caller, and never blocks on a reader that has stalled.
 
 use crate::sandbox::TAIL_BYTES;
 use crate::sys::{self, best_effort};
@@ -7,110 +7,140 @@ use rustix::fs::FileType;
 use rustix::io::{Errno, ReadWriteFlags};
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use std::io::{self, IoSlice};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
-const CHUNK: usize = 1 << 20;
+/// The pipes of a command that writes this much are grown to this size.
+const LARGE_PIPE_BYTES: usize = 1 << 20;
 const DEFAULT_PIPE_BYTES: usize = 64 << 10;
 
-pub struct Output {
-    from: Option<OwnedFd>,
-    to: BorrowedFd<'static>,
-    /// The destination is a pipe or socket, whose reader may stall.
-    may_stall: bool,
-    /// Pages move from pipe to pipe with no copy.
-    splices: bool,
-    is_stalled: bool,
-    unsent: Vec<u8>,
-    tail: Option<Vec<u8>>,
-    moved: usize,
-    /// Once the command has ended: how much more to read, since what it left running may never stop writing.
-    allowance: Option<usize>,
+/// Whether to remember the end of a stream, from which a failure is explained.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tail {
+    Keep,
+    Discard,
 }
 
-impl Output {
-    pub fn new(from: OwnedFd, to: BorrowedFd<'static>, keeps_tail: bool) -> io::Result<Self> {
-        let kind = sys::dir::kind(&rustix::fs::fstat(to)?);
+pub struct OutputRelay {
+    /// The command's pipe or terminal, until it has ended.
+    source: Option<OwnedFd>,
+    /// The caller's standard output or standard error.
+    destination: BorrowedFd<'static>,
+    /// The destination is a pipe or socket, whose reader may stall.
+    may_stall: bool,
+    /// Both ends are pipes and no tail is kept, so `splice` moves the data without it passing through `unsent`.
+    uses_splice: bool,
+    /// The last `splice` found the destination full.
+    is_stalled: bool,
+    /// Read from the source, and not yet written.
+    unsent: Vec<u8>,
+    tail: Option<Vec<u8>>,
+    total_bytes: usize,
+    /// Set once the command has ended: how many more bytes to read. A process that the command left running may never
+    /// stop writing, so the relay reads only as much as the pipe could have held.
+    left_to_drain: Option<usize>,
+}
+
+impl OutputRelay {
+    pub fn new(source: OwnedFd, destination: BorrowedFd<'static>, tail: Tail) -> io::Result<Self> {
+        let kind = sys::dir::kind(&rustix::fs::fstat(destination)?);
         Ok(Self {
-            from: Some(from),
-            to,
+            source: Some(source),
+            destination,
             may_stall: matches!(kind, FileType::Fifo | FileType::Socket),
-            splices: kind == FileType::Fifo && !keeps_tail,
+            uses_splice: kind == FileType::Fifo && tail == Tail::Discard,
             is_stalled: false,
             unsent: Vec::new(),
-            tail: keeps_tail.then(Vec::new),
-            moved: 0,
-            allowance: None,
+            tail: (tail == Tail::Keep).then(Vec::new),
+            total_bytes: 0,
+            left_to_drain: None,
         })
     }
 
-    /// Returns the end for the command, too.
-    pub fn pipe(to: BorrowedFd<'static>, keeps_tail: bool) -> io::Result<(Self, OwnedFd)> {
+    /// Makes a pipe. Returns the relay that reads it, and the end for the command to write to.
+    pub fn pipe(destination: BorrowedFd<'static>, tail: Tail) -> io::Result<(Self, OwnedFd)> {
         let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
         rustix::io::ioctl_fionbio(&read, true)?;
-        Ok((Self::new(read, to, keeps_tail)?, write))
+        Ok((Self::new(read, destination, tail)?, write))
     }
 
-    pub fn wait(&self) -> Option<PollFd<'_>> {
-        if self.is_stalled || !self.unsent.is_empty() || self.allowance.is_some() {
-            return Some(PollFd::from_borrowed_fd(self.to, PollFlags::OUT));
+    /// What to wait for before calling `advance`.
+    pub fn poll_fd(&self) -> Option<PollFd<'_>> {
+        if self.is_stalled || !self.unsent.is_empty() || self.left_to_drain.is_some() {
+            return Some(PollFd::from_borrowed_fd(self.destination, PollFlags::OUT));
         }
-        self.from.as_ref().map(|from| PollFd::new(from, PollFlags::IN))
+        self.source.as_ref().map(|source| PollFd::new(source, PollFlags::IN))
     }
 
-    pub fn wind_up(&mut self) {
-        self.allowance = Some(CHUNK + DEFAULT_PIPE_BYTES);
+    /// Call this when the command has ended. From then on, an empty source counts as finished.
+    pub fn start_draining(&mut self) {
+        self.left_to_drain = Some(LARGE_PIPE_BYTES + DEFAULT_PIPE_BYTES);
         self.advance();
     }
 
     pub fn is_unfinished(&self) -> bool {
-        !self.unsent.is_empty() || (self.from.is_some() && self.allowance != Some(0))
+        !self.unsent.is_empty() || (self.source.is_some() && self.left_to_drain != Some(0))
     }
 
     pub fn tail(&self) -> &[u8] {
         self.tail.as_deref().map_or(&[], |tail| &tail[tail.len().saturating_sub(TAIL_BYTES)..])
     }
 
+    /// The source, if it is a pipe that some process still holds open.
     pub fn take_pipe(&mut self) -> Option<OwnedFd> {
-        self.from.take().filter(|from| !rustix::termios::isatty(from))
+        self.source.take().filter(|source| !rustix::termios::isatty(source))
     }
 
+    /// Moves as much as can be moved without blocking.
     pub fn advance(&mut self) {
-        // When the caller's reader has gone, closing the pipe tells the command as it would have been told.
-        if self.step().is_err() {
-            (self.from, self.is_stalled) = (None, false);
+        if self.read().and_then(|()| self.write()).is_err() {
+            // The source has ended, or the caller's reader has gone. Closing the pipe gives a command that is still
+            // writing the SIGPIPE that it would have got without Realm.
+            self.source = None;
+            self.is_stalled = false;
             self.unsent.clear();
         }
     }
 
-    fn step(&mut self) -> Result<(), Errno> {
-        if let Some(from) = self.from.as_ref().filter(|_| self.unsent.is_empty() && self.allowance != Some(0)) {
-            let taken = if self.splices {
-                rustix::pipe::splice(from, None, self.to, None, CHUNK, SpliceFlags::NONBLOCK)
-            } else {
-                self.unsent.reserve(DEFAULT_PIPE_BYTES);
-                rustix::io::read(from, rustix::buffer::spare_capacity(&mut self.unsent))
-            };
-            self.is_stalled = self.splices && taken == Err(Errno::AGAIN) && rustix::io::ioctl_fionread(from)? > 0;
-            match taken {
-                Ok(0) => return Err(Errno::PIPE),
-                Ok(size) => self.note(size),
-                Err(Errno::AGAIN) if self.is_stalled || self.allowance.is_none() => {}
-                // A full destination hides the end of the source from `splice`.
-                Err(Errno::AGAIN) if sys::wait::is_readable(from) => {}
-                Err(Errno::AGAIN) => self.allowance = Some(0),
-                Err(errno) => return Err(errno),
-            }
+    /// Fails with `EPIPE` at the end of the source.
+    fn read(&mut self) -> Result<(), Errno> {
+        let Some(source) = &self.source else { return Ok(()) };
+        if !self.unsent.is_empty() || self.left_to_drain == Some(0) {
+            return Ok(());
         }
-        self.send()
+        let taken = if self.uses_splice {
+            rustix::pipe::splice(source, None, self.destination, None, LARGE_PIPE_BYTES, SpliceFlags::NONBLOCK)
+        } else {
+            self.unsent.reserve(DEFAULT_PIPE_BYTES);
+            rustix::io::read(source, rustix::buffer::spare_capacity(&mut self.unsent))
+        };
+        // `splice` gives EAGAIN both for an empty source and for a full destination.
+        self.is_stalled = self.uses_splice && taken == Err(Errno::AGAIN) && rustix::io::ioctl_fionread(source)? > 0;
+        match taken {
+            Ok(0) => return Err(Errno::PIPE),
+            Ok(size) => self.record_read(size),
+            Err(Errno::AGAIN) if self.is_stalled || self.left_to_drain.is_none() => {}
+            // The source has ended, but `splice` will not say so until the destination has room.
+            Err(Errno::AGAIN) if sys::wait::is_readable(source) => {}
+            // The command has ended, and all that it wrote has been read.
+            Err(Errno::AGAIN) => self.left_to_drain = Some(0),
+            Err(errno) => return Err(errno),
+        }
+        Ok(())
     }
 
-    fn note(&mut self, size: usize) {
-        self.allowance = self.allowance.map(|left| left.saturating_sub(size));
-        if let Some(from) = self.from.as_ref().filter(|_| self.moved < CHUNK && self.moved + size >= CHUNK) {
-            best_effort(rustix::pipe::fcntl_setpipe_size(from, CHUNK), "a smaller pipe is only slower");
-            best_effort(rustix::pipe::fcntl_setpipe_size(self.to, CHUNK), "a smaller pipe is only slower");
+    fn record_read(&mut self, size: usize) {
+        self.left_to_drain = self.left_to_drain.map(|left| left.saturating_sub(size));
+        let was_small = self.total_bytes < LARGE_PIPE_BYTES;
+        self.total_bytes = self.total_bytes.saturating_add(size);
+        if let Some(source) = &self.source
+            && was_small
+            && self.total_bytes >= LARGE_PIPE_BYTES
+        {
+            for pipe in [source.as_fd(), self.destination] {
+                best_effort(rustix::pipe::fcntl_setpipe_size(pipe, LARGE_PIPE_BYTES), "a smaller pipe is only slower");
+            }
         }
-        self.moved = self.moved.saturating_add(size);
         if let Some(tail) = &mut self.tail {
             tail.extend(&self.unsent[self.unsent.len().saturating_sub(TAIL_BYTES)..]);
             if tail.len() > 4 * TAIL_BYTES {
@@ -119,32 +149,34 @@ impl Output {
         }
     }
 
-    /// Never blocks on a stalled reader, which would keep signals from the command.
-    fn send(&mut self) -> Result<(), Errno> {
+    fn write(&mut self) -> Result<(), Errno> {
         if self.unsent.is_empty() {
             return Ok(());
         }
-        let sent = match self.may_stall {
-            false => rustix::io::write(self.to, &self.unsent),
-            true => {
-                match rustix::io::pwritev2(self.to, &[IoSlice::new(&self.unsent)], u64::MAX, ReadWriteFlags::NOWAIT) {
-                    Err(Errno::OPNOTSUPP)
-                        if sys::wait::ready(self.to, PollFlags::OUT, Some(std::time::Instant::now())).is_err() =>
-                    {
-                        Ok(0)
-                    }
-                    Err(Errno::OPNOTSUPP) => {
-                        rustix::io::write(self.to, &self.unsent[..self.unsent.len().min(rustix::pipe::PIPE_BUF)])
-                    }
-                    other => other,
-                }
-            }
+        let written = if self.may_stall {
+            write_without_blocking(self.destination, &self.unsent)
+        } else {
+            rustix::io::write(self.destination, &self.unsent)
         };
-        match sent {
-            Ok(sent) => drop(self.unsent.drain(..sent)),
+        match written {
+            Ok(size) => drop(self.unsent.drain(..size)),
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(errno) => return Err(errno),
         }
         Ok(())
+    }
+}
+
+/// A relay that blocked on a stalled reader could not forward signals. O_NONBLOCK is no answer, because the flag is
+/// shared with every other process that holds the caller's stream.
+fn write_without_blocking(destination: BorrowedFd<'_>, bytes: &[u8]) -> Result<usize, Errno> {
+    const AT_CURRENT_OFFSET: u64 = u64::MAX;
+    match rustix::io::pwritev2(destination, &[IoSlice::new(bytes)], AT_CURRENT_OFFSET, ReadWriteFlags::NOWAIT) {
+        // Older kernels lack RWF_NOWAIT for pipes. A pipe that polls as writable takes PIPE_BUF bytes at once.
+        Err(Errno::OPNOTSUPP) => match sys::wait::ready(destination, PollFlags::OUT, Some(Instant::now())) {
+            Ok(()) => rustix::io::write(destination, &bytes[..bytes.len().min(rustix::pipe::PIPE_BUF)]),
+            Err(_) => Ok(0),
+        },
+        written => written,
     }
 }

@@ -1,4 +1,5 @@
-//! The caller's terminal, while a command has one of its own.
+//! The caller's terminal. While a command runs on a pseudo-terminal, the caller's is put in raw mode, so that every key
+//! reaches the command's terminal unchanged.
 
 use crate::frontends::print;
 use crate::sys::best_effort;
@@ -6,10 +7,12 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios, Winsize};
 use std::os::fd::OwnedFd;
 
-/// Back to plain text with a cursor, and with mouse reports and bracketed paste off.
-const PLAIN: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l";
+/// Resets text attributes, shows the cursor, and turns off mouse reports and bracketed paste.
+const RESET_DISPLAY: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l";
+/// Followed by `h`, this enters the alternate screen; followed by `l`, it leaves it.
 const ALTERNATE_SCREEN: &str = "\x1b[?1049";
 
+/// Whether this process may read the terminal without being stopped. It is true if standard input is no terminal.
 pub fn is_foreground() -> bool {
     termios::tcgetpgrp(stdin()).map_or(true, |group| group == rustix::process::getpgrp())
 }
@@ -25,50 +28,53 @@ pub fn size() -> Winsize {
     known.unwrap_or(Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })
 }
 
-/// Dropping it restores the caller's modes.
-pub struct Terminal {
-    control: OwnedFd,
-    saved: Option<Termios>,
+/// The caller's terminal in raw mode. Dropping it restores the modes that it had.
+pub struct RawTerminal {
+    /// The master side of the command's pseudo-terminal.
+    pty_master: OwnedFd,
+    saved_modes: Option<Termios>,
 }
 
-impl Terminal {
-    pub fn open(control: OwnedFd) -> Self {
-        let mut terminal = Self { control, saved: termios::tcgetattr(stdin()).ok() };
+impl RawTerminal {
+    pub fn open(pty_master: OwnedFd) -> Self {
+        let terminal = Self { pty_master, saved_modes: termios::tcgetattr(stdin()).ok() };
         terminal.make_raw();
         terminal
     }
 
-    pub fn make_raw(&mut self) {
-        if let Some(mut modes) = self.saved.clone() {
+    pub fn make_raw(&self) {
+        if let Some(mut modes) = self.saved_modes.clone() {
             modes.make_raw();
             best_effort(termios::tcsetattr(stdin(), OptionalActions::Drain, &modes), "the terminal may have closed");
         }
         self.resize();
     }
 
-    pub fn restore(&mut self) {
-        if let Some(modes) = &self.saved {
+    pub fn restore(&self) {
+        if let Some(modes) = &self.saved_modes {
             best_effort(termios::tcsetattr(stdin(), OptionalActions::Drain, modes), "the terminal may have closed");
         }
     }
 
+    /// Gives the command's terminal the size of the caller's.
     pub fn resize(&self) {
-        best_effort(termios::tcsetwinsize(&self.control, size()), "the command may have ended");
+        best_effort(termios::tcsetwinsize(&self.pty_master, size()), "the command may have ended");
     }
 
-    /// Also undoes what a full-screen program that was killed has left set, going by the `tail` of its output.
+    /// Restores the modes. A full-screen program that was killed leaves the display in its own state, so the display is
+    /// reset too if `tail`, the end of the command's output, shows that it changed any.
     pub fn close(self, tail: &[u8]) {
         let tail = String::from_utf8_lossy(tail);
         if termios::isatty(stdout()) && tail.contains("\x1b[?") {
             if tail.rsplit_once(ALTERNATE_SCREEN).is_some_and(|(_, rest)| rest.starts_with('h')) {
                 print::bytes(format!("{ALTERNATE_SCREEN}l").as_bytes());
             }
-            print::bytes(PLAIN);
+            print::bytes(RESET_DISPLAY);
         }
     }
 }
 
-impl Drop for Terminal {
+impl Drop for RawTerminal {
     fn drop(&mut self) {
         self.restore();
     }

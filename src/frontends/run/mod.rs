@@ -3,7 +3,7 @@
 mod remote;
 
 use super::args::{RunArgs, WrapArgs};
-use super::relay::{self, Relay};
+use super::relay::{Relay, StdioMode};
 use super::{Invocation, own_path, print};
 use crate::egress::upstream::Upstream;
 use crate::policy::config::Config;
@@ -111,7 +111,7 @@ pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
         ("SANDBOX_RUNTIME".into(), "1".into()),
         ("PWD".into(), (&folder).into()),
     ]);
-    let (mut relay, stdio, fds) = Relay::new(relay::is_interactive())?;
+    let (mut relay, stdio, fds) = Relay::new(StdioMode::detect())?;
     spawn(here, &mut runner, arguments.argv.iter().map(OsText::from).collect(), env, &folder, (stdio, fds))?;
     let upstream = settings.parent_proxy.clone().map_or_else(
         || Upstream::from_env(here.env()),

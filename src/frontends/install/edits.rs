@@ -1,0 +1,99 @@
+//! Which of an agent host's files must change, and writing them.
+
+use super::{claude_code, codex};
+use crate::frontends::Invocation;
+use crate::frontends::args::AgentHost;
+use crate::frontends::hooks::claude_code::config_folder;
+use crate::policy::{json_file, resolve};
+use crate::protocol::{Code, Result};
+use crate::sys::best_effort;
+use crate::sys::dir::{self, Dir, Durability};
+use serde_json::Value;
+use std::io::Write;
+use std::path::PathBuf;
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+
+/// One file's present text and its wanted text. `None` means that there is no file.
+pub struct FileEdit {
+    pub file: PathBuf,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// The edits that wire `host` to the Realm at `program`, or with `None` unwire it. Files that are already right are
+/// left out.
+pub fn plan(invocation: &Invocation, host: AgentHost, program: Option<&str>) -> Result<Vec<FileEdit>> {
+    let (env, home) = (invocation.env(), &invocation.dirs.home);
+    let mut edits = match host {
+        AgentHost::ClaudeCode => {
+            let file = config_folder(env, home).join("settings.json");
+            vec![FileEdit::new(file, |text| claude_code::wire(text, program))?]
+        }
+        AgentHost::Codex => {
+            let file = env.path("CODEX_HOME").unwrap_or_else(|| home.join(".codex")).join("config.toml");
+            vec![FileEdit::new(file, |text| codex::wire(text, program))?]
+        }
+        AgentHost::Omp => {
+            let agent_folder = env.path("PI_CODING_AGENT_DIR").unwrap_or_else(|| home.join(".omp/agent"));
+            let folder = agent_folder.join("extensions/realm");
+            let (plugin, manifest) = match program {
+                Some(program) => (omp_plugin(program), include_str!("omp/package.json").into()),
+                None => (String::new(), String::new()),
+            };
+            vec![
+                FileEdit::new(folder.join("index.js"), |_| Ok(plugin))?,
+                FileEdit::new(folder.join("package.json"), |_| Ok(manifest))?,
+            ]
+        }
+    };
+    edits.retain(|edit| edit.old != edit.new);
+    Ok(edits)
+}
+
+fn omp_plugin(program: &str) -> String {
+    include_str!("omp/index.js").replacen(r#"REALM = "realm""#, &format!("REALM = {}", Value::from(program)), 1)
+}
+
+impl FileEdit {
+    /// `rewrite` is given the file's text, and returns the wanted text or what is wrong with the file. To it, empty
+    /// text stands for no file.
+    fn new(file: PathBuf, rewrite: impl FnOnce(&str) -> std::result::Result<String, String>) -> Result<Self> {
+        let refuse = |fault: &str| {
+            Code::SchemaInvalid
+                .with(format_args!("{}: {fault}", file.display()))
+                .fix("correct the file; it was not changed")
+        };
+        let bytes = json_file::read_if_present(&file)?;
+        let old = bytes.map(String::from_utf8).transpose().map_err(|_| refuse("it is not UTF-8"))?;
+        let text = old.as_deref().unwrap_or_default();
+        let (mark, text) = text.strip_prefix(BYTE_ORDER_MARK).map_or(("", text), |rest| (BYTE_ORDER_MARK, rest));
+        let new = match rewrite(text).map_err(|fault| refuse(&fault))? {
+            wanted if wanted == text => old.clone(),
+            wanted if wanted.is_empty() => None,
+            wanted => Some(format!("{mark}{wanted}")),
+        };
+        Ok(Self { file, old, new })
+    }
+
+    /// Keeps the file's mode. If the file is a symlink, as into a repository of dotfiles, its target is written, and is
+    /// emptied rather than removed.
+    pub fn apply(&self) -> std::io::Result<()> {
+        let target = resolve::real(&self.file);
+        let (folder, name) = dir::split(&target)?;
+        if self.new.is_none() && !self.file.is_symlink() {
+            std::fs::remove_file(&target)?;
+            if folder.ends_with("realm") {
+                best_effort(std::fs::remove_dir(folder), "the plugin's folder can go only with its last file");
+            }
+            return Ok(());
+        }
+        std::fs::create_dir_all(folder)?;
+        Dir::open(folder)?.replace(name, Durability::Synced, |replacement| {
+            if let Ok(existing) = target.metadata() {
+                replacement.set_permissions(existing.permissions())?;
+            }
+            replacement.write_all(self.new.as_deref().unwrap_or_default().as_bytes())
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! One run of the `realm` program: who started it, from where, and how it reaches the daemon.
+
+use super::args::GlobalArgs;
+use super::request;
+use crate::daemon::client::Client;
+use crate::daemon::record;
+use crate::policy::dirs::Dirs;
+use crate::policy::{Settings, workspace};
+use crate::protocol::control::{Caller, Env, Request};
+use crate::protocol::error::Context;
+use crate::protocol::status::Status;
+use crate::protocol::{Code, Result};
+use rustix::process::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+#[derive(Clone)]
+pub struct Invocation {
+    pub caller: Caller,
+    pub dirs: Dirs,
+    /// The working folder, or the one given with `-C`. It is absolute.
+    pub folder: PathBuf,
+    /// `--json` was given.
+    pub json: bool,
+    /// When to stop waiting even for a daemon that is alive. Only hooks set one.
+    pub deadline: Option<Instant>,
+}
+
+impl Invocation {
+    /// `surface` names the frontend in the audit log.
+    pub fn new(surface: &str, env: Env, args: GlobalArgs) -> Result<Self> {
+        let absolute =
+            |path: PathBuf| std::path::absolute(path).or_code(Code::WorkspaceInvalid, "find the current folder");
+        let caller = Caller {
+            surface: surface.into(),
+            policy: args.policy.map(absolute).transpose()?,
+            env,
+            umask: current_umask(),
+            open_files: rustix::process::getrlimit(Resource::Nofile).current,
+        };
+        let dirs = Dirs::from_env(&caller.env)?;
+        let folder = absolute(args.folder.unwrap_or_else(|| ".".into()))?;
+        Ok(Self { caller, dirs, folder, json: args.json, deadline: None })
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.caller.env
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.dirs, self.caller.policy.as_deref())
+    }
+
+    /// Connects to the daemon, starting it if need be.
+    pub fn connect(&self) -> Result<Client> {
+        let mut client = Client::start(&self.dirs, &self.caller)?;
+        client.set_deadline(self.deadline);
+        Ok(client)
+    }
+
+    pub fn connect_if_running(&self) -> Result<Option<Client>> {
+        let Some(mut client) = Client::find(&self.dirs, &self.caller)? else { return Ok(None) };
+        client.set_deadline(self.deadline);
+        Ok(Some(client))
+    }
+
+    /// Makes one request about this invocation's workspace, starting the daemon if need be.
+    pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        request::ask(&mut self.connect()?, &self.folder, request)
+    }
+
+    /// The status of the workspace around `folder`. It starts nothing: with no daemon, it reads the stored record.
+    pub fn status(&self, folder: &Path) -> Result<Status> {
+        match self.connect_if_running()? {
+            Some(mut client) => request::ask(&mut client, folder, request::tool("status", json!({}))),
+            None => Ok(record::dormant_status(&self.dirs, &workspace::real_folder(folder)?, &self.settings())),
+        }
+    }
+}
+
+/// The umask can be read only by setting it, so this sets it twice.
+fn current_umask() -> u32 {
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    umask.bits()
+}
+
+/// The path of this program, for command lines that others will run.
+pub fn own_path() -> Result<String> {
+    let path = std::env::current_exe().doing("find this program")?;
+    path.into_os_string().into_string().map_err(|_| Code::SchemaInvalid.with("the path of this program is not UTF-8"))
+}

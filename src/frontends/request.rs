@@ -1,0 +1,42 @@
+//! Making one request of the daemon, and waiting for its answer.
+
+use super::print::Notices;
+use crate::daemon::client::Client;
+use crate::protocol::control::{Request, ToClient, ToolCall};
+use crate::protocol::error::Context;
+use crate::protocol::{Code, Result};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+/// Asks about the workspace around `folder`, showing the user the daemon's notices and progress while it waits.
+pub fn ask<T: DeserializeOwned>(client: &mut Client, folder: &Path, request: Request) -> Result<T> {
+    ask_with_fds(client, folder, request, vec![])
+}
+
+pub fn ask_with_fds<T: DeserializeOwned>(
+    client: &mut Client,
+    folder: &Path,
+    request: Request,
+    fds: Vec<OwnedFd>,
+) -> Result<T> {
+    let request_id = client.request(folder, request, fds)?;
+    let mut notices = Notices::default();
+    loop {
+        match client.wait_for_frame()? {
+            (ToClient::Done { id, outcome }, _) if id == request_id => return decode(&outcome?),
+            (frame, _) => notices.show(frame),
+        }
+    }
+}
+
+/// Converts the daemon's answer to the type that its request is answered with.
+pub fn decode<T: DeserializeOwned>(answer: &Value) -> Result<T> {
+    T::deserialize(answer).or_code(Code::DaemonUnreachable, "read its answer")
+}
+
+/// A call of a tool that neither starts the realm nor streams output.
+pub fn tool(name: &str, input: Value) -> Request {
+    Request::Tool(ToolCall { name: name.into(), input, attach: false, stream: false })
+}
