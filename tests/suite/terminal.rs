@@ -1,6 +1,7 @@
 //! Commands on a real terminal, which tmux provides.
 
 use crate::world::*;
+use rustix::process::Signal;
 
 struct Screen(World);
 
@@ -63,6 +64,21 @@ fn the_terminal_is_restored_when_the_daemon_dies_under_a_full_screen_program() {
     );
     screen.0.kill("daemonPid");
     screen.after(&[""], "restored2");
+    assert_eq!(screen.tmux(&["display", "-p", "#{alternate_on}"]), "0");
+}
+
+#[test]
+fn the_terminal_is_restored_when_the_daemon_freezes_under_a_full_screen_program() {
+    let Some(screen) = Screen::open() else { return };
+    screen.after(
+        &["a=$(stty -g); $R exec -- vim -u NONE note; [ $a = $(stty -g) ] && echo restored$((1+1))", "Enter"],
+        "~\n~",
+    );
+    let daemon = screen.0.status()["daemonPid"].as_u64().unwrap();
+    signal(daemon, Signal::STOP);
+    screen.after(&[""], "restored2");
+    signal(daemon, Signal::CONT);
+    assert!(screen.tmux(&["capture-pane", "-p", "-J"]).contains("DAEMON_UNREACHABLE"));
     assert_eq!(screen.tmux(&["display", "-p", "#{alternate_on}"]), "0");
 }
 
