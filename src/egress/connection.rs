@@ -43,7 +43,7 @@ pub enum Resume {
 }
 
 #[derive(PartialEq)]
-enum Phase {
+enum TcpPhase {
     /// Waiting for the client to name its destination.
     Requesting,
     Resolving {
@@ -58,11 +58,11 @@ enum Phase {
     Closed,
 }
 
-pub struct Connection {
+pub struct TcpConnection {
     id: ConnectionId,
     initiator: Initiator,
     command: Option<u64>,
-    phase: Phase,
+    phase: TcpPhase,
     destination: Option<(Host, u16)>,
     route: Option<Route>,
     /// The user's own proxy, if the connection goes through it.
@@ -80,13 +80,13 @@ pub struct Connection {
     deadline: Option<Instant>,
 }
 
-impl Connection {
+impl TcpConnection {
     pub fn new(id: ConnectionId, initiator: Initiator, command: Option<u64>) -> Self {
         Self {
             id,
             initiator,
             command,
-            phase: Phase::Requesting,
+            phase: TcpPhase::Requesting,
             destination: None,
             route: None,
             upstream: None,
@@ -115,7 +115,7 @@ impl Connection {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.phase == Phase::Closed
+        self.phase == TcpPhase::Closed
     }
 
     pub fn is_allowed_by(&self, rules: &HostRules) -> bool {
@@ -136,7 +136,7 @@ impl Connection {
 
     /// Takes the host's end of a connection that a published port has accepted.
     pub fn attach_inbound(&mut self, resources: &mut Resources, mut stream: TcpStream) {
-        self.phase = if resources.register(&mut stream, self.id).is_ok() { Phase::Open } else { Phase::Closed };
+        self.phase = if resources.register(&mut stream, self.id).is_ok() { TcpPhase::Open } else { TcpPhase::Closed };
         self.outer = Some(stream);
     }
 
@@ -151,13 +151,13 @@ impl Connection {
     /// Tries the destination's next address, if one is left. Otherwise it reports the failure to the client, in the
     /// client's own protocol, and closes.
     pub fn fail(&mut self, resources: &mut Resources, errno: i32, text: &str) {
-        if matches!(&self.phase, Phase::Dialling(rest) if errno != libc::EACCES && !rest.is_empty()) {
+        if matches!(&self.phase, TcpPhase::Dialling(rest) if errno != libc::EACCES && !rest.is_empty()) {
             return self.dial_next(resources);
         }
         self.send_verdict(resources, Some(errno));
         resources.lookups.cancel(self.id);
         match (&self.initiator, &self.inner) {
-            (Initiator::Proxy(protocol), Some(inner)) if self.phase != Phase::Open => {
+            (Initiator::Proxy(protocol), Some(inner)) if self.phase != TcpPhase::Open => {
                 self.inward.head = protocol.failure(errno, text);
                 best_effort(self.inward.send_head(inner), "the client may have gone");
                 // Closing with input unread would reset the connection before the client reads the reason.
@@ -170,7 +170,7 @@ impl Connection {
                 }
             }
         }
-        self.phase = Phase::Closed;
+        self.phase = TcpPhase::Closed;
     }
 
     fn record_decision(&self, resources: &mut Resources, refusal: Option<Denial>) {
@@ -218,11 +218,11 @@ impl Connection {
         }
         match (self.upstream.clone(), route) {
             (Some(proxy), _) => {
-                self.phase = Phase::Resolving { private: true };
+                self.phase = TcpPhase::Resolving { private: true };
                 resources.lookups.start(self.id, proxy.host.to_string(), proxy.port);
             }
             (None, Route::Resolve { private }) => {
-                self.phase = Phase::Resolving { private };
+                self.phase = TcpPhase::Resolving { private };
                 resources.lookups.start(self.id, host.to_string(), port);
             }
             (None, Route::Direct(addresses)) => {
@@ -234,7 +234,7 @@ impl Connection {
     /// Dials those of `addresses` that the rules allow. The name is never looked up again, so a second answer cannot
     /// change where the connection goes.
     pub fn resolved(&mut self, resources: &mut Resources, addresses: Vec<SocketAddr>) {
-        let (&Phase::Resolving { private }, Some((host, port))) = (&self.phase, &self.destination) else { return };
+        let (&TcpPhase::Resolving { private }, Some((host, port))) = (&self.phase, &self.destination) else { return };
         let check = |address: &SocketAddr| match self.upstream {
             Some(_) => Ok(()),
             None => resources.rules.check_address(host, *port, address.ip(), private),
@@ -250,12 +250,12 @@ impl Connection {
         self.record_decision(resources, None);
         addresses.truncate(MAX_ADDRESSES);
         addresses.reverse();
-        self.phase = Phase::Dialling(addresses);
+        self.phase = TcpPhase::Dialling(addresses);
         self.dial_next(resources);
     }
 
     fn dial_next(&mut self, resources: &mut Resources) {
-        let Phase::Dialling(rest) = &mut self.phase else { return };
+        let TcpPhase::Dialling(rest) = &mut self.phase else { return };
         let Some(address) = rest.pop() else {
             return self.fail(resources, libc::EHOSTUNREACH, "the name does not resolve");
         };
@@ -287,7 +287,7 @@ impl Connection {
     }
 
     fn read_request(&mut self, resources: &mut Resources) -> io::Result<()> {
-        while let (Phase::Requesting, Initiator::Proxy(protocol), Some(inner)) =
+        while let (TcpPhase::Requesting, Initiator::Proxy(protocol), Some(inner)) =
             (&self.phase, &mut self.initiator, &self.inner)
         {
             let is_open = read_available(inner, &mut self.received)?;
@@ -312,7 +312,7 @@ impl Connection {
     }
 
     fn check_dial(&mut self, resources: &mut Resources) -> io::Result<()> {
-        let (Phase::Dialling(_), Some(outer), Some((host, port))) = (&self.phase, &self.outer, &self.destination)
+        let (TcpPhase::Dialling(_), Some(outer), Some((host, port))) = (&self.phase, &self.outer, &self.destination)
         else {
             return Ok(());
         };
@@ -337,14 +337,14 @@ impl Connection {
                 let target = pinned.map_or_else(|| join_port(host, *port), |address| join_port(address, *port));
                 self.outward.head =
                     format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{}\r\n", proxy.authorization).into();
-                (self.phase, self.deadline) = (Phase::Tunnelling, Some(Instant::now() + CONNECT));
+                (self.phase, self.deadline) = (TcpPhase::Tunnelling, Some(Instant::now() + CONNECT));
             }
         }
         Ok(())
     }
 
     fn check_tunnel(&mut self, resources: &mut Resources) -> io::Result<()> {
-        let (Phase::Tunnelling, Some(outer)) = (&self.phase, &self.outer) else { return Ok(()) };
+        let (TcpPhase::Tunnelling, Some(outer)) = (&self.phase, &self.outer) else { return Ok(()) };
         self.outward.send_head(outer)?;
         let is_open = read_available(outer, &mut self.received)?;
         match proxy::tunnel_status(&self.received) {
@@ -364,7 +364,7 @@ impl Connection {
 
     /// Starts relaying. `upstream` is the authorization line for a plain HTTP request that goes to the user's proxy.
     fn open(&mut self, resources: &mut Resources, upstream: Option<&str>) {
-        self.phase = Phase::Open;
+        self.phase = TcpPhase::Open;
         self.send_verdict(resources, None);
         if let Initiator::Proxy(protocol) = &self.initiator {
             self.inward.head.extend(protocol.success());
@@ -376,7 +376,9 @@ impl Connection {
     }
 
     fn relay(&mut self, resources: &mut Resources) -> io::Result<bool> {
-        let (Phase::Open, Some(inner), Some(outer)) = (&self.phase, &self.inner, &self.outer) else { return Ok(false) };
+        let (TcpPhase::Open, Some(inner), Some(outer)) = (&self.phase, &self.inner, &self.outer) else {
+            return Ok(false);
+        };
         // A peer that has closed may have sent its reply first, so a failed send ends only that direction.
         let mut pump = |flow: &mut Flow, from, to| match flow.pump(from, to, &mut resources.pipes) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
@@ -388,7 +390,7 @@ impl Connection {
         let progress = [pump(&mut self.inward, outer, inner)?, pump(&mut self.outward, inner, outer)?];
         let is_sent = self.outward.has_ended || self.outward.byte_limit.is_some();
         if self.inward.has_ended && is_sent {
-            self.phase = Phase::Closed;
+            self.phase = TcpPhase::Closed;
         } else if !self.inward.has_ended && !self.outward.has_ended {
             self.deadline = None;
         } else if progress != [Transfer::Waiting; 2] || self.deadline.is_none_or(|at| at < Instant::now() + CONNECT) {

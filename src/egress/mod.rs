@@ -20,7 +20,7 @@ use crate::protocol::runner::{FromNetwork, ToNetwork};
 use crate::protocol::status::PublishedPort;
 use crate::sys::best_effort;
 use crate::sys::channel::Channel;
-use connection::{Connection, Initiator, Resume};
+use connection::{Initiator, Resume, TcpConnection};
 use ids::{AskId, ConnectionId, Ids, PortId};
 use lookup::Lookups;
 use mio::net::TcpStream;
@@ -45,7 +45,7 @@ pub struct Egress {
     resources: Resources,
     events: Events,
     ids: Ids,
-    connections: HashMap<ConnectionId, Connection>,
+    connections: HashMap<ConnectionId, TcpConnection>,
     /// The connection for each paused `connect` whose socket the runner has yet to send.
     awaiting_socket: HashMap<AskId, ConnectionId>,
     ports: Ports,
@@ -151,7 +151,7 @@ impl Egress {
         for id in self.connections_where(|connection| connection.deadline().is_some_and(|at| at <= now)) {
             self.update(id, |connection, resources| connection.fail(resources, libc::ETIMEDOUT, "timed out"));
         }
-        self.earliest_deadline = self.connections.values().filter_map(Connection::deadline).min();
+        self.earliest_deadline = self.connections.values().filter_map(TcpConnection::deadline).min();
     }
 
     fn read_runner(&mut self) {
@@ -208,16 +208,16 @@ impl Egress {
 
     fn add(&mut self, initiator: Initiator, command: Option<u64>) -> ConnectionId {
         let id = self.ids.next_connection();
-        self.connections.insert(id, Connection::new(id, initiator, command));
+        self.connections.insert(id, TcpConnection::new(id, initiator, command));
         id
     }
 
-    fn connections_where(&self, matches: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
+    fn connections_where(&self, matches: impl Fn(&TcpConnection) -> bool) -> Vec<ConnectionId> {
         self.connections.iter().filter(|(_, connection)| matches(connection)).map(|(id, _)| *id).collect()
     }
 
     /// Applies `change` to a connection, if it still exists, and then advances it.
-    fn update(&mut self, id: ConnectionId, change: impl FnOnce(&mut Connection, &mut Resources)) {
+    fn update(&mut self, id: ConnectionId, change: impl FnOnce(&mut TcpConnection, &mut Resources)) {
         if let Some(connection) = self.connections.get_mut(&id) {
             change(connection, &mut self.resources);
             self.advance(id);

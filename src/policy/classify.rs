@@ -120,7 +120,7 @@ pub enum IfMissing {
 
 /// An ordinary path has none of these. One path can have several, as `.aws/.envrc` does.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Class {
+pub struct PathClass {
     /// Set if a file at the path may be a credential. `Credential::is_in` decides by its content.
     pub credential: Option<Credential>,
     /// True if a folder at the path holds only credentials.
@@ -130,19 +130,19 @@ pub struct Class {
 
 /// Classifies `path`, which is relative to `base`. Folders above a workspace must be left out of it: their names say
 /// nothing about the workspace's files.
-pub fn classify(base: Base, path: &Path) -> Class {
+pub fn classify(base: Base, path: &Path) -> PathClass {
     match base {
         Base::GitFolder => {
             let is_control = run_by_host(RunBy::Git).any(|entry| path == Path::new(entry));
-            Class { run_by: is_control.then_some(RunBy::Git), ..Class::default() }
+            PathClass { run_by: is_control.then_some(RunBy::Git), ..PathClass::default() }
         }
         Base::Tree => classify_in_tree(path),
     }
 }
 
-fn classify_in_tree(path: &Path) -> Class {
+fn classify_in_tree(path: &Path) -> PathClass {
     let name = path.file_name().unwrap_or_default().as_bytes();
-    let mut class = Class::default();
+    let mut class = PathClass::default();
     if KEY_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
         class.credential = Some(Credential::IfPrivateKey);
     }
@@ -211,7 +211,7 @@ pub fn is_settings_folder(name: &OsStr) -> bool {
 mod tests {
     use super::*;
 
-    fn in_tree(path: &str) -> Class {
+    fn in_tree(path: &str) -> PathClass {
         classify(Base::Tree, Path::new(path))
     }
 
@@ -260,7 +260,7 @@ mod tests {
     #[test]
     fn git_runs_only_what_is_directly_in_a_git_folder() {
         assert_eq!(classify(Base::GitFolder, Path::new("config")).run_by, Some(RunBy::Git));
-        assert_eq!(classify(Base::GitFolder, Path::new("refs/heads/config")), Class::default());
-        assert_eq!(in_tree(".cargo/config"), Class::default());
+        assert_eq!(classify(Base::GitFolder, Path::new("refs/heads/config")), PathClass::default());
+        assert_eq!(in_tree(".cargo/config"), PathClass::default());
     }
 }

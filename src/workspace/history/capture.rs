@@ -37,7 +37,7 @@ pub struct Source<'a> {
 }
 
 /// The hash and length of content that the store holds, or `None` if it was left out.
-type Stored = Option<(Hash, u64)>;
+type StoredContent = Option<(Hash, u64)>;
 
 /// What differs between `scan` and the index. Until the index is complete, what is found goes straight into it.
 pub fn changes(archive: &mut Archive, ignores: &Ignores, source: &Source<'_>, scan: &Scan) -> Result<Vec<Change>> {
@@ -48,15 +48,16 @@ pub fn changes(archive: &mut Archive, ignores: &Ignores, source: &Source<'_>, sc
             && !matcher.is_ignored(&found.path, found.kind)
     };
     let tracked: Vec<&ScanEntry> = scan.found.iter().filter(is_tracked).collect();
-    let mut capture = Capture { archive, source, changes: Vec::new(), left_out: Vec::new(), is_store_full: false };
-    let present = capture.compare_found(scan, &tracked)?;
-    capture.find_removed(scan, present, ignores);
-    capture.report_left_out();
-    Ok(capture.changes)
+    let mut comparison =
+        Comparison { archive, source, changes: Vec::new(), left_out: Vec::new(), is_store_full: false };
+    let present = comparison.compare_found(scan, &tracked)?;
+    comparison.find_removed(scan, present, ignores);
+    comparison.report_left_out();
+    Ok(comparison.changes)
 }
 
-/// The work on one scan.
-struct Capture<'a> {
+/// The comparison of one scan with the index, while it is under way.
+struct Comparison<'a> {
     archive: &'a mut Archive,
     source: &'a Source<'a>,
     changes: Vec<Change>,
@@ -66,7 +67,7 @@ struct Capture<'a> {
     is_store_full: bool,
 }
 
-impl Capture<'_> {
+impl Comparison<'_> {
     /// Notes what was added or modified. Returns the paths of `tracked` that still exist.
     fn compare_found<'s>(&mut self, scan: &Scan, tracked: &[&'s ScanEntry]) -> Result<HashSet<&'s OsStr>> {
         let now = SystemTime::now();
@@ -171,7 +172,7 @@ impl Capture<'_> {
         secrets.hides(path).is_some() || secrets.hides_inode(stat.st_ino, file).is_some()
     }
 
-    fn store_small_file(&mut self, file: File, length: u64) -> io::Result<Stored> {
+    fn store_small_file(&mut self, file: File, length: u64) -> io::Result<StoredContent> {
         // One spare byte lets the read that finds the end go ahead without growing the buffer.
         let mut content = Vec::with_capacity(length as usize + 1);
         match file.take(SMALL_FILE).read_to_end(&mut content) {
@@ -180,7 +181,7 @@ impl Capture<'_> {
         }
     }
 
-    fn store_bytes(&mut self, content: &[u8]) -> io::Result<Stored> {
+    fn store_bytes(&mut self, content: &[u8]) -> io::Result<StoredContent> {
         let (hash, size) = (Sha256::digest(content).into(), content.len() as u64);
         if !self.archive.store().has(&hash, size) {
             if !self.find_room(size)? {
@@ -193,7 +194,7 @@ impl Capture<'_> {
 
     /// Storing a file hashes the copy. So it is hashed beforehand only where that may save the copy, or save dropping
     /// entries to make room for it.
-    fn store_large_file(&mut self, mut file: File, length: u64, before: Option<Node>) -> io::Result<Stored> {
+    fn store_large_file(&mut self, mut file: File, length: u64, before: Option<Node>) -> io::Result<StoredContent> {
         let may_be_unchanged = before.is_some_and(|before| before.size == length);
         if may_be_unchanged || !self.archive.has_room_for(length) {
             let Ok((hash, size)) = store::digest(&mut file) else { return Ok(None) };
