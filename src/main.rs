@@ -11,6 +11,7 @@ use std::process::ExitCode;
 fn main() -> anyhow::Result<ExitCode> {
     let env = Env(std::env::vars_os().map(|(name, value)| (OsText(name), OsText(value))).collect());
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    // Called as `realm-mcp` or `realm-acp`, the program acts as `realm mcp` or `realm acp`.
     let name = arguments.first().and_then(|program| Path::new(program).file_name()?.to_str());
     if let Some(role @ ("mcp" | "acp")) = name.and_then(|name| name.strip_prefix("realm-")) {
         let role = role.into();
@@ -18,7 +19,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     match arguments.get(1).and_then(|word| word.to_str()) {
         Some("runner") => return Ok(realm::sandbox::linux::runner::run(&arguments[2..], &env).into()),
-        Some("monitor") => realm::sandbox::monitor::run(None)?,
+        Some("monitor") => realm::sandbox::linux::monitor::run()?,
         _ => return Ok(realm::frontends::cli::run(arguments, env).into()),
     }
     Ok(ExitCode::SUCCESS)

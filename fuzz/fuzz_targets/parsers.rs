@@ -3,7 +3,7 @@
 #![no_main]
 
 use realm::protocol::control::ToDaemon;
-use realm::protocol::runner::{FromNetwork, FromRunner, Vitals};
+use realm::protocol::runner::{FromNetwork, FromRunner, VmHealth};
 use realm::protocol::stored;
 use realm::egress::proxy::{self, Protocol, Step};
 use realm::workspace::history::journal::{Change, Header};
@@ -18,7 +18,7 @@ fn frames(bytes: &[u8]) {
     let body = parse_frame(bytes, MAX_FRAME).ok().flatten().map_or(bytes, |frame| frame.body);
     drop(serde_json::from_slice::<ToDaemon>(body));
     drop(serde_json::from_slice::<FromNetwork>(body));
-    drop(serde_json::from_slice::<Vitals>(body));
+    drop(serde_json::from_slice::<VmHealth>(body));
     if let Ok(FromRunner::Ended { ending, .. }) = serde_json::from_slice(body) {
         drop((ending.exit_code(), ending.complaint("program")));
     }

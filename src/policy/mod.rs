@@ -1,7 +1,6 @@
 //! Settings files, checked and turned into one `Settings`; and the rules for paths and hosts that follow from them.
 
 pub mod address;
-pub mod builtin;
 pub mod classify;
 pub mod config;
 pub mod credential;

@@ -8,6 +8,11 @@ use std::path::{Path, PathBuf};
 /// The mode that marks an empty folder as standing in for a path that must not be created.
 pub const PLACEHOLDER_MODE: u32 = 0o1555;
 
+/// Whether a file's full `mode`, type included, is a placeholder's.
+pub fn is_placeholder_mode(mode: u32) -> bool {
+    mode == libc::S_IFDIR | PLACEHOLDER_MODE
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     /// Cover it with something unreadable. In a folder, the paths in `keep` stay as they were.

@@ -4,8 +4,16 @@ use super::text::OsText;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-/// The runner is not trusted, and has nothing long to say.
+/// The largest frame that is accepted from the runner, which is not trusted.
 pub const MAX_RUNNER_FRAME: usize = 16 << 10;
+
+/// The runner has a main thread and a network thread, and both count towards a limit on processes.
+pub const RUNNER_THREADS: u64 = 2;
+
+/// Whether the environment variable `name` is one like `HTTP_PROXY` or `no_proxy`.
+pub fn is_proxy_variable(name: &str) -> bool {
+    name.to_ascii_lowercase().ends_with("_proxy")
+}
 
 /// A restriction that the runner puts on itself, and so on every command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,20 +27,21 @@ pub enum Restriction {
 /// Where the runner answers name lookups.
 pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
 
-/// What a process in an OpenShell sandbox says at the monitor's door.
+/// The first frame of a process in an OpenShell sandbox that connects to the monitor's socket.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Knock {
+pub struct GuestHello {
+    /// The image's PATH, which OpenShell tells only to the processes that it starts.
     pub search_path: Option<String>,
 }
 
 /// The runner's first frame, with the socket for network frames; or why it never started.
 pub type Hello = Result<(), super::Error>;
 
-/// The first frame to the runner. The second, `null`, says that the sandbox is complete, and the runner answers it with
-/// `Result<Probes, Error>`.
+/// The first frame to the runner, sent once the sandbox is complete. The answer is `Result<Probes, Error>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub restrictions: Vec<Restriction>,
+    /// The folders in which Landlock is to allow writes.
     pub writable: Vec<PathBuf>,
     /// Where sockets that the host listens on may be connected to.
     pub host_sockets: Vec<PathBuf>,
@@ -61,6 +70,7 @@ pub struct Probes {
     pub canary_refused: bool,
     pub filtered_call_refused: bool,
     pub dumpable: bool,
+    /// How many environment variables the runner was started with.
     pub variables: usize,
     pub intercepts_connect: bool,
     pub proxy_port: u16,
@@ -68,7 +78,7 @@ pub struct Probes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stdio {
-    /// Standard output and standard error come with the frame, then standard input unless it is empty.
+    /// The descriptors for standard output and standard error come with the frame, then one for any standard input.
     Pipes,
     Terminal {
         rows: u16,
@@ -145,18 +155,18 @@ pub enum FromRunner {
     Empty,
 }
 
-/// What AgentOS's supervisor reports. It ends after any but the first two, and after a final crash.
+/// What AgentOS's supervisor reports. It exits after `NoNode`, `NoPackage` or a final crash.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Vitals {
-    Well,
-    Crashed { last_words: String, is_final: bool },
+pub enum VmHealth {
+    Healthy,
+    Crashed { stderr_tail: String, is_final: bool },
     NoNode,
     NoPackage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromNetwork {
-    /// A command is connecting. A `patient` one should hear only once the destination has answered.
+    /// A command is connecting. If `patient` is set, its `connect` returns only once the destination has answered.
     Ask { id: u64, command: Option<u64>, host: String, port: u16, patient: bool },
     /// The connection for an `Ask` or a `Dial` comes with the frame. With none, it could not be made.
     Stream { id: u64 },

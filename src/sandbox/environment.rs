@@ -1,11 +1,12 @@
 //! The environment of a command.
 
-use super::plan::Plan;
-use super::toolchains;
+use super::discover::toolchains;
+use super::paths::PRIVATE_TMP;
 use crate::policy::EnvPolicy;
-use crate::policy::builtin::has_user_info;
+use crate::policy::credential::has_user_info;
 use crate::policy::resolve::is_inside_any;
 use crate::protocol::control::Env;
+use crate::protocol::runner::is_proxy_variable;
 use crate::protocol::text::OsText;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
 
-/// The caller's variables that say how to run, and never who is running.
+/// The caller's variables that a session passes on. They configure tools, and none holds a credential.
 const PASSED: &[&[&str]] = &[
     &["PATH", "SHELL", "USER", "LOGNAME", "CI", "TZ", "LANG", "LANGUAGE"],
     &["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"],
@@ -36,25 +37,30 @@ pub type Variables = BTreeMap<OsText, OsText>;
 /// What an image changes in a command's environment.
 pub struct ImageEnv {
     variables: Vec<(String, String)>,
-    /// The host's paths that the sandbox shows. A caller's variable that leads anywhere else means nothing there.
+    /// The host's paths that the sandbox shows. A caller's variable that names any other path is dropped.
     shown: Vec<PathBuf>,
 }
 
 impl ImageEnv {
-    pub fn new(variables: Vec<(String, String)>, plan: &Plan) -> Self {
-        let shown = plan.mounts.iter().filter(|mount| mount.kind.shows_host()).map(|mount| mount.target.clone());
-        Self { variables, shown: shown.collect() }
+    pub fn new(variables: Vec<(String, String)>, shown: Vec<PathBuf>) -> Self {
+        Self { variables, shown }
     }
 
-    /// The image's variables, then those of the caller's that hold inside. PATH has the folders of both.
+    /// The image's variables, overridden by those of the caller's that make sense inside. PATH has the caller's
+    /// folders that are shown, and then the image's.
     pub fn apply(&self, mut caller: Variables) -> Variables {
-        let mut variables = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
+        let path = OsText::from("PATH");
+        let mut variables = Variables::from([(path.clone(), DEFAULT_PATH.into())]);
         variables.extend(self.variables.iter().map(|(name, value)| (name.into(), value.into())));
-        let key = OsText::from("PATH");
-        let callers = caller.remove(&key).map(|path| path.0).unwrap_or_default();
-        let kept = std::env::split_paths(&callers).filter(|folder| is_inside_any(folder, &self.shown));
-        let joined = std::env::join_paths(kept.chain(std::env::split_paths(&variables[&key].0)));
-        variables.extend(joined.map(|path| (key, OsText(path))));
+
+        let callers_path = caller.remove(&path).map(|value| value.0).unwrap_or_default();
+        let mut folders: Vec<PathBuf> = std::env::split_paths(&callers_path).collect();
+        folders.retain(|folder| is_inside_any(folder, &self.shown));
+        folders.extend(std::env::split_paths(&variables[&path].0));
+        if let Ok(joined) = std::env::join_paths(folders) {
+            variables.insert(path, OsText(joined));
+        }
+
         caller.retain(|_, value| !value.path().is_absolute() || is_inside_any(value.path(), &self.shown));
         variables.extend(caller);
         variables
@@ -69,12 +75,8 @@ pub fn for_session(
     proxy_port: u16,
     image: Option<&ImageEnv>,
 ) -> Variables {
-    let is_harmless =
-        |name: &str| PASSED.iter().any(|group| group.contains(&name)) || toolchains::locates_toolchain(name);
     let mut variables = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
-    variables.extend(
-        caller.0.iter().filter(|(name, value)| is_harmless(&name.lossy()) && !has_user_info(&value.lossy())).cloned(),
-    );
+    variables.extend(caller.0.iter().filter(|(name, value)| is_harmless(&name.lossy(), &value.lossy())).cloned());
     if let Some(image) = image {
         variables = image.apply(variables);
     }
@@ -90,12 +92,27 @@ pub fn for_session(
     variables
 }
 
-pub fn is_proxy_variable(name: &str) -> bool {
-    name.to_ascii_lowercase().ends_with("_proxy")
+fn is_harmless(name: &str, value: &str) -> bool {
+    let is_listed = PASSED.iter().any(|group| group.contains(&name)) || toolchains::locates_toolchain(name);
+    is_listed && !has_user_info(value)
 }
 
-/// Marks the realm and points proxy variables at it, replacing any that would carry the upstream's credentials in.
-pub fn add_realm(variables: &mut Variables, proxy_port: u16) {
+/// The variables of `realm run`'s command, which starts in `folder`: all of the caller's but the `hidden` ones.
+pub fn for_run(caller: &Env, hidden: &[String], folder: &Path, proxy_port: u16, image: Option<&ImageEnv>) -> Variables {
+    let mut variables: Variables = caller.0.iter().cloned().collect();
+    variables.retain(|name, _| !hidden.iter().any(|hidden| name.0 == **hidden));
+    if let Some(image) = image {
+        variables = image.apply(variables);
+    }
+    add_realm(&mut variables, proxy_port);
+    variables.insert("TMPDIR".into(), PRIVATE_TMP.into());
+    variables.insert("SANDBOX_RUNTIME".into(), "1".into());
+    variables.insert("PWD".into(), folder.into());
+    variables
+}
+
+/// Sets `REALM`, and points the proxy variables at Realm's proxy. The caller's own may hold its upstream's password.
+fn add_realm(variables: &mut Variables, proxy_port: u16) {
     variables.retain(|name, _| !is_proxy_variable(&name.lossy()));
     let proxy = |scheme| format!("{scheme}://127.0.0.1:{proxy_port}");
     // Some HTTP libraries fail outright on a SOCKS address in ALL_PROXY, so that has a variable of its own.

@@ -1,149 +1,141 @@
-//! From a `Plan` to a verified sandbox, and the handle that ends it.
+//! The one way to start a sandbox. Sessions, `realm run` and `realm doctor` all come through `launch`.
 
-use super::container::{Engine, Findings};
-use super::environment::ImageEnv;
-use super::facts::Inquiry;
-use super::inside::Amendment;
-use super::monitor::{self, Build, Builder, Built};
-use super::plan::{Maker, Plan};
-use super::{host, verify};
-use crate::services::budget::StartBudget;
-
-use crate::policy::programs::trusted_program;
-use crate::protocol::error::Context;
-use crate::protocol::limits::INTERNAL_STEP;
-use crate::protocol::runner::{MAX_RUNNER_FRAME, Probes};
-use crate::protocol::state::Backend;
-use crate::protocol::status::Protection;
+use super::backend::SystemSource;
+use super::discover;
+use super::environment::{self, ImageEnv};
+use super::linux::backends::{self, AnyBackend};
+use super::linux::host::{self, HostFeatures};
+use super::linux::plan::Plan;
+use super::linux::planner;
+use super::linux::start::Unverified;
+use super::running::Sandbox;
+use super::spec::Spec;
+use super::start_permit::StartPermit;
+use super::warning::Warning;
+use super::workload::{AgentosVm, Reports};
+use crate::protocol::denial::Rule;
+use crate::protocol::state::{Backend as BackendName, Mode};
+use crate::protocol::status::{Enforcement, Protection};
 use crate::protocol::{Code, Result};
+use crate::services::budget::StartBudget;
 use crate::sys::channel::Channel;
-use crate::sys::{self, best_effort, wait};
-use rustix::event::PollFlags;
-use rustix::process::{Pid, PidfdFlags, Signal};
-use std::borrow::Cow;
-use std::os::fd::AsFd;
+use rustix::process::Pid;
 use std::path::Path;
-use std::time::Instant;
 
-const FAILED: Code = Code::SandboxStartFailed;
-
-/// The monitor of a sandbox. Dropping it ends the sandbox, and returns once every process in it has gone.
-pub struct Monitor {
-    channel: Channel,
-    process: Pid,
-}
-
-impl Monitor {
-    /// Returns once the mounts and guards are in place.
-    pub fn amend(&mut self, amendment: &Amendment) -> Result<()> {
-        if amendment.mounts.is_empty() && amendment.guards.is_empty() {
-            return Ok(());
-        }
-        let deadline = Instant::now() + 2 * INTERNAL_STEP;
-        self.channel.send_by(amendment, vec![], deadline).or_code(Code::SandboxLost, "reach the monitor")?;
-        self.channel.receive_by(Some(deadline)).or_code(Code::SandboxLost, "hear from the monitor")?.0
-    }
-}
-
-impl Drop for Monitor {
-    fn drop(&mut self) {
-        best_effort(rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both), "the monitor may have gone");
-        let exit = rustix::process::pidfd_open(self.process, PidfdFlags::empty());
-        if !exit.is_ok_and(|exit| wait::ready(exit, PollFlags::IN, Some(Instant::now() + 2 * INTERNAL_STEP)).is_ok()) {
-            best_effort(rustix::process::kill_process(self.process, Signal::KILL), "it may have ended after all");
-        }
-        best_effort(sys::process::wait_for(self.process), "there is nothing more to do about it");
-    }
-}
-
-/// A sandbox that is running, and that nothing can be run in until it is verified.
-pub struct Unverified(Sandbox);
-
-pub struct Sandbox {
+/// A verified sandbox, and the means to use it.
+pub struct Launched {
+    pub sandbox: Sandbox,
+    /// Takes the commands to run.
     pub runner: Channel,
+    /// Brings the commands' connections, for an `Egress` to decide.
     pub network: Channel,
-    pub monitor: Monitor,
-    pub pid: Pid,
-    pub backend: Backend,
+    pub runner_pid: Pid,
+    pub backend: BackendName,
+    /// The port inside the sandbox that the proxy variables must name.
     pub proxy_port: u16,
     pub image: Option<ImageEnv>,
     pub protections: Vec<Protection>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
+    /// The health of the AgentOS VM, if the spec asked for one.
+    pub agentos: Option<Reports>,
 }
 
-impl Unverified {
-    /// Builds `plan`, with the inquiry's engine if it has one. `backend` is never swapped unless it is `auto`.
-    /// `monitor` is a path to Realm's own program.
-    pub fn start(
-        plan: &Plan,
-        backend: Backend,
-        monitor: &Path,
-        inquiry: &Inquiry<'_>,
-        budget: StartBudget<'_>,
-    ) -> Result<Self> {
-        let build = |builder| Self::build(plan, builder, monitor, budget);
-        let bwrap = || {
-            let missing =
-                || Code::BwrapMissing.with("there is no `bwrap` on PATH").fix("install the bubblewrap package");
-            build(Builder::Bwrap(trusted_program("bwrap", inquiry.env, inquiry.untrusted).ok_or_else(missing)?))
-        };
-        let outcome = match (inquiry.engine, backend) {
-            (Some(engine), _) => build(Builder::Container(Box::new(engine.clone()))),
-            (None, Backend::Bwrap) => bwrap(),
-            (None, Backend::Native) => build(Builder::Native),
-            (None, Backend::Auto) => build(Builder::Native).or_else(|refusal| {
-                let fallback = (refusal.code == Code::NamespacesUnavailable).then(bwrap).and_then(Result::ok);
-                let mut sandbox = fallback.ok_or(refusal)?;
-                sandbox
-                    .0
-                    .warnings
-                    .push("this host lets only bubblewrap create namespaces, so the backend is bwrap".into());
-                Ok(sandbox)
-            }),
-            (None, other) => Err(Code::SchemaInvalid.with(format_args!("`backend: {other}` needs an `image`"))),
-        };
-        outcome.map_err(host::diagnose)
-    }
+/// Builds the sandbox that `spec` describes. It is destroyed again unless every protection can be read back from it.
+pub fn launch(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<Launched> {
+    host::check_platform(&host::kernel_release())?;
+    let permit = match spec.backend.image {
+        Some(_) => Some(StartPermit::acquire(budget)?),
+        None => None,
+    };
+    let backend = backends::choose(spec, budget)?;
+    let provided = backend.as_backend().provides();
 
-    fn build(plan: &Plan, builder: Builder, executable: &Path, budget: StartBudget<'_>) -> Result<Self> {
-        let deadline = || Instant::now() + INTERNAL_STEP;
-        let backend = match &builder {
-            Builder::Native => Backend::Native,
-            Builder::Bwrap(_) => Backend::Bwrap,
-            Builder::Container(engine) => Engine::backend(engine),
-        };
-        let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
-        let left = budget.deadline.saturating_duration_since(Instant::now());
-        let order = Build { builder, plan: Cow::Borrowed(plan), budget: left };
-        let (process, order) = monitor::start(theirs, executable, order).or_code(FAILED, "start the monitor")?;
-        let mut monitor = Monitor { channel, process };
+    let layout = discover::layout(spec, provided.system)?;
+    let features = HostFeatures::probe(spec.limits, &provided)?;
+    let plan = planner::plan(layout, provided, features, spec.limits, spec.executable);
+    let mut warnings = unsearchable_folders(&plan);
 
-        let (runner, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
-        let ours = runner.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
-        monitor.channel.send_by(&order, vec![theirs, ours], deadline()).or_code(FAILED, "send the plan")?;
-        budget.wait_for(&[monitor.channel.as_fd()], "starting the sandbox")?;
-        let (built, mut network) =
-            monitor.channel.receive_by::<Result<Built>>(Some(deadline())).or_code(FAILED, "hear from the monitor")?;
-        let Built { runner: pid, findings: Findings { protections, variables } } = built?;
-        let (pid, network) = Pid::from_raw(pid).zip(network.pop()).ok_or(FAILED)?;
+    // The caller's guards come and go, so the plan that the sandbox keeps is the one without them.
+    let mut first_plan = plan.clone();
+    first_plan.guards.extend(spec.guards.iter().cloned());
+    let mut verified = start(backend, &first_plan, spec, budget, &mut warnings)?.verify(&first_plan)?;
+    drop(permit);
 
-        let runner = runner.accepting_at_most(MAX_RUNNER_FRAME);
-        let network = Channel::new(network).accepting_at_most(MAX_RUNNER_FRAME);
-        let image = (plan.maker != Maker::Realm).then(|| ImageEnv::new(variables, plan));
-        let mut warnings = Vec::new();
-        if image.is_some() && std::fs::symlink_metadata(format!("/proc/{pid}/root/bin/bash")).is_err() {
-            warnings.push("the image has no /bin/bash, which scripts, hooks and `realm shell` use".into());
+    let mut image = None;
+    if plan.provided.system == SystemSource::Image {
+        if !verified.has_file(Path::new("/bin/bash")) {
+            warnings.push(Warning::ImageLacksBash);
         }
-        Ok(Self(Sandbox { runner, network, monitor, pid, backend, proxy_port: 0, image, protections, warnings }))
+        image = Some(ImageEnv::new(verified.image_variables, plan.shown_host_paths()));
+    }
+    warnings.extend(unenforced_limits(&verified.protections, spec.mode)?);
+
+    let (mut vm, mut agentos) = (None, None);
+    if let Some(request) = &spec.agentos {
+        let env = environment::for_session(spec.user.env, request.env, &plan.home, verified.proxy_port, image.as_ref());
+        let (started, reports) =
+            AgentosVm::start(&mut verified.runner, env, &plan.workspace, &request.installations, budget)?;
+        (vm, agentos) = (Some(started), Some(reports));
     }
 
-    /// Reads each protection of `plan` back from the running sandbox, which is destroyed if one is missing.
-    pub fn verify(mut self, plan: &Plan) -> Result<Sandbox> {
-        let Sandbox { runner, pid, proxy_port, protections, .. } = &mut self.0;
-        protections.extend(verify::verify(*pid, plan, || {
-            let answer = runner.receive_by::<Result<Probes>>(Some(Instant::now() + INTERNAL_STEP));
-            answer.or_code(FAILED, "hear from the runner")?.0.inspect(|probes| *proxy_port = probes.proxy_port)
-        })?);
-        Ok(self.0)
+    Ok(Launched {
+        sandbox: Sandbox::new(verified.monitor, plan, vm, spec.visibility.settings_kind()),
+        runner: verified.runner,
+        network: verified.network,
+        runner_pid: verified.runner_pid,
+        backend: verified.backend,
+        proxy_port: verified.proxy_port,
+        image,
+        protections: verified.protections,
+        warnings,
+        agentos,
+    })
+}
+
+/// Starts `backend`. If the host refuses it namespaces, tries the fallback, which only `backend: auto` has.
+fn start(
+    backend: AnyBackend,
+    plan: &Plan,
+    spec: &Spec<'_>,
+    budget: StartBudget<'_>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Unverified> {
+    let this_program = Path::new(host::THIS_PROGRAM);
+    let refusal = match Unverified::start(backend, plan, this_program, budget) {
+        Err(error) if error.code == Code::NamespacesUnavailable => error,
+        outcome => return outcome,
+    };
+    if let Some(fallback) = backends::fallback(spec)
+        && let Ok(started) = Unverified::start(fallback, plan, this_program, budget)
+    {
+        warnings.push(Warning::FellBackToBubblewrap);
+        return Ok(started);
     }
+    Err(host::diagnose(refusal))
+}
+
+/// A warning for each folder that is hidden only because it could not be searched.
+fn unsearchable_folders(plan: &Plan) -> Vec<Warning> {
+    let hiding = plan.guards.iter().filter(|guard| guard.hides());
+    let (unsearchable, others): (Vec<_>, Vec<_>) = hiding.partition(|guard| guard.rule == Rule::Unscannable);
+    let mut folders: Vec<&Path> = unsearchable.iter().map(|guard| guard.path.path()).collect();
+    folders.retain(|folder| !others.iter().any(|guard| guard.bears_on(folder)));
+    folders.into_iter().map(|folder| Warning::UnsearchableFolder(folder.into())).collect()
+}
+
+/// A warning for each limit that is set but not enforced. Under `fail-closed` the first is an error.
+fn unenforced_limits(protections: &[Protection], mode: Mode) -> Result<Vec<Warning>> {
+    let mut warnings = Vec::new();
+    for protection in protections {
+        if !protection.name.ends_with("-limit") || protection.status != Enforcement::Unavailable {
+            continue;
+        }
+        let warning = Warning::UnenforcedLimit { name: protection.name.clone(), why: protection.why.clone() };
+        if mode == Mode::FailClosed {
+            let fix = "run Realm as an ordinary user, or take that limit out of the policy";
+            return Err(Code::VerificationFailed.with(warning).fix(fix));
+        }
+        warnings.push(warning);
+    }
+    Ok(warnings)
 }

@@ -1,29 +1,20 @@
-//! Building a sandbox: host facts and policy compile to a `Plan`, a backend builds it, and the verifier reads it back.
+//! Sandboxes. A caller describes one in a `Spec`, and `launch` builds it and reads it back. Start with `launch.rs`.
 
-mod bwrap;
-mod cgroup;
-pub mod container;
+pub mod backend;
+pub mod discover;
 pub mod environment;
 pub mod explain;
-pub mod facts;
-mod git_identity;
-mod guards;
-pub mod host;
-pub mod inside;
 pub mod launch;
+pub mod layout;
 pub mod linux;
-pub mod monitor;
-mod mounts;
-mod native;
-pub mod placeholder;
-pub mod plan;
-mod stage;
-pub mod toolchains;
-mod verify;
-mod whole_host;
+pub mod paths;
+pub mod running;
+pub mod spec;
+mod start_permit;
+pub mod warning;
 pub mod workload;
 
+pub use discover::toolchains::fingerprint as path_fingerprint;
 pub use environment::script_shell;
 pub use explain::{Failure, TAIL_BYTES};
-pub use placeholder::sweep as sweep_placeholder;
-pub use toolchains::fingerprint as path_fingerprint;
+pub use linux::placeholder::sweep as sweep_placeholder;

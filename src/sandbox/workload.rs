@@ -1,13 +1,13 @@
 //! AgentOS as a sandbox's workload, seen from outside: starting its supervisor, hearing from it, and stopping it.
 
 use super::environment::Variables;
-use super::plan::RUNNER;
+use super::paths::RUNNER;
 use crate::protocol::control::Env;
 use crate::protocol::error::Context;
 use crate::protocol::limits::{AGENTOS_CRASHES, AGENTOS_STOP, INTERNAL_STEP};
-use crate::protocol::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, Vitals};
+use crate::protocol::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, VmHealth};
 use crate::protocol::text::OsText;
-use crate::protocol::{Code, Error, Result};
+use crate::protocol::{Code, Result};
 use crate::services::budget::StartBudget;
 use crate::services::log;
 use crate::sys::channel::Channel;
@@ -19,7 +19,7 @@ use std::time::Instant;
 
 const PACKAGE: &str = "@rivet-dev/agentos-core";
 const VERSION: &str = "0.2.21";
-/// No call has this id.
+/// The command id of the supervisor. No call has this id.
 const SUPERVISOR: u64 = 0;
 
 /// The `node_modules` folders that hold AgentOS, among those that NODE_PATH and PATH lead to, and then the workspace's.
@@ -35,17 +35,17 @@ pub fn in_vm(argv: Vec<OsText>) -> Vec<OsText> {
     [RUNNER, "runner", "in-vm"].map(OsText::from).into_iter().chain(argv).collect()
 }
 
-/// The supervisor's reports.
+/// What the supervisor reports about the VM's health.
 pub struct Reports(Channel);
 
-/// The means to stop the workload.
-pub struct Workload {
+/// A running VM.
+pub struct AgentosVm {
     supervisor: OwnedFd,
-    /// The sandbox ends when the last copy of this closes, which must not be before the VM has.
+    /// A copy of the runner's channel. The sandbox ends when the last copy closes, which must wait for the VM to stop.
     _runner: OwnedFd,
 }
 
-impl Workload {
+impl AgentosVm {
     /// Returns once the VM has answered. An image may have AgentOS in its own global folder.
     pub fn start(
         runner: &mut Channel,
@@ -56,26 +56,34 @@ impl Workload {
     ) -> Result<(Self, Reports)> {
         let (channel, theirs) = Channel::pair().doing("make a channel")?;
         let null = || std::fs::File::create("/dev/null").map(OwnedFd::from).doing("open /dev/null");
-        let argv =
-            [RUNNER, "runner", "agentos"].map(OsText::from).into_iter().chain(installations.iter().map(Into::into));
-        let (argv, env, folder) = (argv.collect(), env.into_iter().collect(), workspace.into());
-        let spawn = Spawn { id: SUPERVISOR, argv, env, folder, umask: 0o022, open_files: None, stdio: Stdio::Pipes };
-        let sent =
-            runner.send_by(&ToRunner::Spawn(spawn), vec![null()?, null()?, theirs], Instant::now() + INTERNAL_STEP);
+        let mut argv = Vec::from([RUNNER, "runner", "agentos"].map(OsText::from));
+        argv.extend(installations.iter().map(OsText::from));
+        let spawn = Spawn {
+            id: SUPERVISOR,
+            argv,
+            env: env.into_iter().collect(),
+            folder: workspace.into(),
+            umask: 0o022,
+            open_files: None,
+            stdio: Stdio::Pipes,
+        };
+        // The supervisor's output is discarded, and its standard input is the channel for its reports.
+        let stdio = vec![null()?, null()?, theirs];
+        let sent = runner.send_by(&ToRunner::Spawn(spawn), stdio, Instant::now() + INTERNAL_STEP);
         sent.or_code(Code::SandboxLost, "reach the runner")?;
 
         let copy = |channel: &Channel| channel.as_fd().try_clone_to_owned().doing("share a channel");
-        let workload = Self { supervisor: copy(&channel)?, _runner: copy(runner)? };
+        let vm = Self { supervisor: copy(&channel)?, _runner: copy(runner)? };
         let mut reports = Reports(channel.accepting_at_most(MAX_RUNNER_FRAME));
         loop {
             match reports.next(Some(budget)) {
                 Err(error) if error.code == Code::AgentosRestarting => {}
-                outcome => return outcome.map(|()| (workload, reports)),
+                outcome => return outcome.map(|()| (vm, reports)),
             }
         }
     }
 
-    /// Has the VM disposed of. The caller ends the sandbox whatever the outcome.
+    /// Tells the supervisor to shut the VM down, and waits for that. The caller ends the sandbox whatever the outcome.
     pub fn stop(self) -> Result<()> {
         best_effort(rustix::net::shutdown(&self.supervisor, rustix::net::Shutdown::Write), "it may have gone");
         wait::ready(&self.supervisor, PollFlags::RDHUP, Some(Instant::now() + AGENTOS_STOP))
@@ -84,7 +92,7 @@ impl Workload {
 }
 
 impl Reports {
-    /// Tells `report` of each change, until one is final.
+    /// Passes each change in the VM's health to `report`, and returns after a failure that it will not recover from.
     pub fn watch(mut self, report: impl Fn(Result<()>)) {
         loop {
             let outcome = self.next(None);
@@ -96,34 +104,32 @@ impl Reports {
         }
     }
 
+    /// Waits for the next report, which is `Ok` if the VM is healthy.
     fn next(&mut self, budget: Option<StartBudget<'_>>) -> Result<()> {
         let lost = |_| Code::SandboxLost.with("AgentOS's supervisor has gone");
-        let vitals = loop {
+        let health = loop {
             match (self.0.receive().map_err(lost)?, budget) {
-                (Some((vitals, _)), _) => break vitals,
+                (Some((health, _)), _) => break health,
                 (None, Some(budget)) => drop(budget.wait_for(&[self.0.as_fd()], "starting AgentOS")?),
                 (None, None) => wait::ready(&self.0, PollFlags::IN, None).doing("wait")?,
             }
         };
         let missing = |what: &str, fix: String| Err(Code::AgentosNotConfigured.with(what).fix(fix));
         let install = format!("npm install --global {PACKAGE}@{VERSION}");
-        match vitals {
-            Vitals::Well => Ok(()),
-            Vitals::NoNode => {
+        match health {
+            VmHealth::Healthy => Ok(()),
+            VmHealth::NoNode => {
                 missing("there is no `node` on PATH", format!("install Node.js 20 or later, then {install}"))
             }
-            Vitals::NoPackage => missing(&format!("{PACKAGE} is not in sight"), install),
-            Vitals::Crashed { last_words, is_final } => {
-                log::line(&format!("AgentOS: {last_words}"));
-                Err(crash(is_final))
+            VmHealth::NoPackage => missing(&format!("{PACKAGE} is not in sight"), install),
+            VmHealth::Crashed { stderr_tail, is_final } => {
+                log::line(&format!("AgentOS: {stderr_tail}"));
+                if is_final {
+                    Err(Code::AgentosCrashLoop.with(format_args!("{AGENTOS_CRASHES} times in a row")).fix(log::FIX))
+                } else {
+                    Err(Code::AgentosRestarting.into())
+                }
             }
         }
-    }
-}
-
-fn crash(is_final: bool) -> Error {
-    match is_final {
-        true => Code::AgentosCrashLoop.with(format_args!("{AGENTOS_CRASHES} times in a row")).fix(log::FIX),
-        false => Code::AgentosRestarting.into(),
     }
 }

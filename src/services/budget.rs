@@ -1,4 +1,4 @@
-//! How long a start may take, and who hears how it is going.
+//! How long a start may take, and where its progress is reported.
 
 use crate::protocol::error::Context;
 use crate::protocol::{Code, Error, Result};
@@ -21,11 +21,12 @@ pub fn over_budget(detail: Arguments<'_>) -> Error {
 }
 
 impl StartBudget<'_> {
-    /// For work that nobody watches.
+    /// A budget whose progress is reported to nobody.
     pub fn until(deadline: Instant) -> Self {
         Self { deadline, report: &|_| true }
     }
 
+    /// Reports what the start is `doing`, and fails if it is past its deadline or has been abandoned.
     pub fn check(&self, doing: Arguments<'_>) -> Result<()> {
         if Instant::now() > self.deadline {
             Err(over_budget(format_args!("while {doing}")))
@@ -36,13 +37,13 @@ impl StartBudget<'_> {
         }
     }
 
-    /// Waits until one of `fds` can be read, and returns its place.
+    /// Waits until one of `fds` can be read, and returns its index.
     pub fn wait_for(&self, fds: &[BorrowedFd<'_>], doing: &str) -> Result<usize> {
         let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
         loop {
             wait::any(&mut fds, Some(Instant::now() + TICK)).doing("wait")?;
-            if let Some(place) = fds.iter().position(|fd| !fd.revents().is_empty()) {
-                return Ok(place);
+            if let Some(index) = fds.iter().position(|fd| !fd.revents().is_empty()) {
+                return Ok(index);
             }
             self.check(format_args!("{doing}"))?;
         }

@@ -165,6 +165,11 @@ pub fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
+pub fn is_folder(fd: impl AsFd) -> io::Result<bool> {
+    Ok(kind(&rustix::fs::fstat(fd)?) == FileType::Directory)
+}
+
+/// A random name that starts with `STAGING_PREFIX`.
 pub fn staging_name() -> io::Result<String> {
     Ok(format!("{STAGING_PREFIX}{:016x}", u64::from_le_bytes(super::random()?)))
 }

@@ -1,6 +1,5 @@
 //! Safe wrappers over system calls. The only `unsafe` in Realm is here.
 
-pub mod aside;
 pub mod channel;
 pub mod dir;
 pub mod mount;

@@ -46,11 +46,24 @@ pub fn restrict(mount: impl AsFd, attributes: MountAttrFlags, reach: Reach) -> i
     set_attributes(mount, attributes, MountAttrFlags::empty(), reach)
 }
 
-/// A detached, writable view of a folder on a read-only mount that this namespace made.
-pub fn writable_view(folder: impl AsFd) -> io::Result<OwnedFd> {
-    let view = bind(folder)?;
-    set_attributes(&view, MountAttrFlags::empty(), READ_ONLY, Reach::Top)?;
-    Ok(view)
+/// `folder` itself if its mount is writable, and otherwise a detached, writable mount of it. That works only on a mount
+/// that this user namespace made read-only.
+pub fn writable(folder: OwnedFd) -> io::Result<OwnedFd> {
+    if !is_read_only(&folder)? {
+        return Ok(folder);
+    }
+    let bound = bind(folder)?;
+    set_attributes(&bound, MountAttrFlags::empty(), READ_ONLY, Reach::Top)?;
+    Ok(bound)
+}
+
+pub fn is_read_only(fd: impl AsFd) -> io::Result<bool> {
+    Ok(rustix::fs::fstatvfs(fd)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+}
+
+/// The id of the mount that `fd` lies on, as `/proc/PID/mountinfo` lists it.
+pub fn id(fd: impl AsFd) -> io::Result<u64> {
+    Ok(rustix::fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
 pub fn is_mount_point(fd: impl AsFd) -> io::Result<bool> {

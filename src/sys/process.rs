@@ -72,25 +72,38 @@ pub fn processes() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
+/// The text of a file in `/proc/PID`.
+pub fn read_proc(pid: Pid, name: &str) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}"))?).into())
+}
+
+/// The rest of the first line of `text` that starts with `label`, as in `/proc/PID/status`. Empty if there is none.
+pub fn proc_field<'a>(text: &'a str, label: &str) -> &'a str {
+    text.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_default().trim()
+}
+
 /// The kernel's name for the PID namespace that `pid` is in.
 pub fn pid_namespace(pid: Pid) -> io::Result<std::path::PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/ns/pid"))
 }
 
-/// The first process of the PID namespace that `pid` is in, which must not be this process's own.
+/// A pidfd for the first process of the PID namespace that `pid` is in, which must not be this process's own.
 pub fn first_of_namespace(pid: Pid) -> io::Result<OwnedFd> {
-    let is_first = |pid: Pid| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-        status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
-    };
+    let not_found = || io::Error::other("it has no PID namespace of its own");
     let wanted = pid_namespace(pid)?;
-    let is_foreign = wanted != pid_namespace(rustix::process::getpid())?;
-    let first = processes().filter(|_| is_foreign).find_map(|pid| {
-        // It is held before it is looked at, so that its id cannot come to mean another process.
-        let held = rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok()?;
-        (pid_namespace(pid).ok()? == wanted && is_first(pid)).then_some(held)
-    });
-    first.ok_or_else(|| io::Error::other("it has no PID namespace of its own"))
+    if wanted == pid_namespace(rustix::process::getpid())? {
+        return Err(not_found());
+    }
+    for candidate in processes() {
+        // The pidfd is opened before the process is looked at, so that its id cannot come to mean another process.
+        let Ok(pidfd) = rustix::process::pidfd_open(candidate, PidfdFlags::empty()) else { continue };
+        if pid_namespace(candidate).is_ok_and(|found| found == wanted)
+            && read_proc(candidate, "status").is_ok_and(|status| proc_field(&status, "NSpid:").ends_with("\t1"))
+        {
+            return Ok(pidfd);
+        }
+    }
+    Err(not_found())
 }
 
 /// Gives up every capability for good: executing a program as user 0 brings none back.
@@ -111,7 +124,7 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
-/// The hard `RLIMIT_LOCKS` of another process, which `spawn` uses as a tag.
+/// The hard `RLIMIT_LOCKS` of another process, with which the runner tags each command's processes.
 pub fn tag_of(pid: Pid) -> io::Result<u64> {
     let mut limit = [0u64; 2];
     let pid = pid.as_raw_nonzero().get();

@@ -37,21 +37,21 @@ impl Git {
     }
 
     /// The output of a command that succeeded.
-    fn ask(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
+    fn output_of(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
         let mut command = Command::new(self.program.as_ref()?);
         command.env_clear().envs(self.env.0.iter().map(|(name, value)| (&name.0, &value.0)));
         command.envs([("GIT_ALLOW_PROTOCOL", "none"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_OPTIONAL_LOCKS", "0")]);
-        command
-            .current_dir(folder)
-            .args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"])
-            .args(arguments);
+        // Git enters the folder itself. On a stalled mount, a `chdir` between fork and exec would hang while the child
+        // still holds every descriptor of the daemon's.
+        command.current_dir("/").arg("-C").arg(folder);
+        command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]).args(arguments);
         let output = subprocess::run(&mut command, input, Instant::now() + TIMEOUT, OUTPUT_LIMIT).ok()?;
         output.status.success().then_some(output.stdout)
     }
 
     /// Every setting that git reads in `folder`, in the order that it reads them.
     pub fn settings(&self, folder: &Path) -> Vec<Setting> {
-        let output = self.ask(folder, &["config", "--list", "--show-scope", "--show-origin", "-z"], b"");
+        let output = self.output_of(folder, &["config", "--list", "--show-scope", "--show-origin", "-z"], b"");
         let text = String::from_utf8_lossy(output.as_deref().unwrap_or_default());
         let fields: Vec<&str> = text.split('\0').collect();
         let parse = |[scope, origin, setting]: &[&str; 3]| {
@@ -65,12 +65,8 @@ impl Git {
     /// The keys that a config file sets, or `None` when git cannot read it.
     pub fn keys_in(&self, content: &[u8]) -> Option<Vec<String>> {
         let arguments = ["config", "--file", "-", "--no-includes", "--list", "--name-only"];
-        Some(
-            String::from_utf8_lossy(&self.ask(Path::new("/"), &arguments, content)?)
-                .lines()
-                .map(String::from)
-                .collect(),
-        )
+        let output = self.output_of(Path::new("/"), &arguments, content)?;
+        Some(String::from_utf8_lossy(&output).lines().map(String::from).collect())
     }
 
     /// For each path in the work tree at `top`, whether HEAD holds exactly that content.
@@ -78,29 +74,35 @@ impl Git {
     /// The bytes are compared, not the index or an object's name, so a forged repository can only claim a secret that
     /// its forger already knows.
     pub fn holds(&self, top: &Path, files: &[(&Path, &[u8])]) -> Vec<bool> {
-        let name = |path: &Path| {
-            path.as_os_str().as_bytes().iter().map(|&byte| if byte == b'\n' { b'?' } else { byte }).collect()
-        };
-        let input: Vec<u8> =
-            files.iter().flat_map(|(path, _)| [b"HEAD:./".to_vec(), name(path), b"\n".into()].concat()).collect();
-        let output = self.ask(top, &["cat-file", "--batch=%(objectsize)"], &input).unwrap_or_default();
-        let mut rest = &output[..];
-        let mut next = || {
-            let (header, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')?);
-            rest = &after[1..];
-            let (content, after) = rest.split_at_checked(str::from_utf8(header).ok()?.parse().ok()?)?;
-            rest = after.get(1..)?;
-            Some(content)
-        };
-        files.iter().map(|(_, content)| next() == Some(content)).collect()
+        let mut input = Vec::new();
+        for (path, _) in files {
+            input.extend(b"HEAD:./");
+            // Git reads one name from each line, so a name must not span two.
+            input.extend(path.as_os_str().as_bytes().iter().map(|&byte| if byte == b'\n' { b'?' } else { byte }));
+            input.push(b'\n');
+        }
+        let output = self.output_of(top, &["cat-file", "--batch=%(objectsize)"], &input).unwrap_or_default();
+        let mut rest = output.as_slice();
+        files.iter().map(|(_, content)| take_object(&mut rest) == Some(content)).collect()
     }
 
     /// Files that git tracks although an ignore rule matches them.
     pub fn tracked_but_ignored(&self, top: &Path) -> Vec<PathBuf> {
-        let output = self.ask(top, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"], b"");
+        let output = self.output_of(top, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"], b"");
         let names = output.iter().flat_map(|output| output.split(|&byte| byte == 0)).filter(|name| !name.is_empty());
         names.map(|name| OsStr::from_bytes(name).into()).collect()
     }
+}
+
+/// Takes one answer off the output of `cat-file --batch`: a line with the size, and that many bytes with a line end.
+/// For an object that git lacks there is only a line that says so, and the result is `None`.
+fn take_object<'a>(output: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (header, after) = output.split_at(output.iter().position(|&byte| byte == b'\n')?);
+    *output = after.get(1..)?;
+    let size = str::from_utf8(header).ok()?.parse().ok()?;
+    let (content, after) = output.split_at_checked(size)?;
+    *output = after.get(1..)?;
+    Some(content)
 }
 
 /// The user's global ignore file, which need not exist.

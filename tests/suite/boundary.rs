@@ -161,3 +161,92 @@ fn limits_are_enforced_or_said_not_to_be() {
         world.realm(&["up"]).fails_with("pids-limit cannot be enforced");
     }
 }
+
+/// A world whose policy opens `~/out` for writing, with a credential at `~/out/proj/.env`.
+fn with_a_credential_in_an_opened_folder() -> World {
+    let world = World::new();
+    world.write("~/out/proj/.env", "hunter2");
+    world.write("~/out/proj/notes", "plain");
+    world.policy(json!({"filesystem": {"allowWrite": ["~/out"]}}));
+    world
+}
+
+#[track_caller]
+fn is_refused_under(rule: &str, ran: Ran) {
+    assert!(!ran.fails_with(&format!("(rule {rule})")).out.contains("hunter2"));
+}
+
+/// Root can list a closed folder, and so finds what is in it. Anyone else must hide the folder as a whole.
+fn rule_behind_a_closed_folder(rule_for_root: &str) -> &str {
+    if rustix::process::geteuid().is_root() { rule_for_root } else { "unscannable" }
+}
+
+#[test]
+fn filling_an_opened_folder_uncovers_no_credential_at_the_next_start() {
+    let world = with_a_credential_in_an_opened_folder();
+    world.inside("cd ~/out && seq 30000 | xargs touch").ok();
+    world.realm(&["restart"]).ok();
+    is_refused_under("credential", world.inside("cat ~/out/proj/.env"));
+    assert_eq!(world.inside("cat ~/out/proj/notes").ok(), "plain");
+}
+
+#[test]
+fn closing_part_of_an_opened_folder_uncovers_no_credential_at_the_next_start() {
+    let world = with_a_credential_in_an_opened_folder();
+    world.inside("chmod 0 ~/out/proj").ok();
+    let restarted = world.realm(&["restart"]);
+    let rule = rule_behind_a_closed_folder("credential");
+    assert_eq!(restarted.err.contains("proj is hidden, because it could not be searched"), rule == "unscannable");
+    world.inside("chmod 755 ~/out/proj");
+    is_refused_under(rule, world.inside("cat ~/out/proj/.env"));
+
+    world.host("chmod 755 ~/out/proj && $R restart").ok();
+    assert_eq!(world.inside("cat ~/out/proj/notes").ok(), "plain");
+}
+
+#[test]
+fn an_unreadable_credential_in_an_opened_folder_is_hidden_too() {
+    let world = with_a_credential_in_an_opened_folder();
+    world.host("chmod 0 ~/out/proj/.env ~/out/proj/notes").ok();
+    assert_eq!(world.inside("chmod 644 ~/out/proj/notes && cat ~/out/proj/notes").ok(), "plain");
+    is_refused_under("credential", world.inside("chmod 644 ~/out/proj/.env; cat ~/out/proj/.env"));
+}
+
+#[test]
+fn a_credentials_folder_cannot_be_moved_below_the_searched_depth() {
+    let world = with_a_credential_in_an_opened_folder();
+    world.inside("mkdir -p ~/out/other ~/out/a/b/c && mv ~/out/other ~/out/a/b/c").ok();
+    is_refused_under("credential", world.inside("mv ~/out/proj ~/out/a/b/c"));
+    assert!(world.has("~/out/proj/.env"));
+}
+
+#[test]
+fn closing_a_folder_uncovers_nothing_that_deny_read_names() {
+    for pattern in ["~/out/a/b/c/d/private", "~/out/**/private"] {
+        let world = World::new();
+        world.write("~/out/a/b/c/d/private", "hunter2");
+        world.write("~/out/a/b/c/public", "plain");
+        world.policy(json!({"filesystem": {"allowWrite": ["~/out"], "denyRead": [pattern]}}));
+        world.inside("chmod 0 ~/out/a/b/c/d").ok();
+        world.realm(&["restart"]).ok();
+        world.inside("chmod 755 ~/out/a/b/c/d");
+        is_refused_under(rule_behind_a_closed_folder("deny-read"), world.inside("cat ~/out/a/b/c/d/private"));
+        assert_eq!(world.inside("cat ~/out/a/b/c/public").ok(), "plain");
+    }
+}
+
+/// No capability in the sandbox's user namespace opens a folder whose group it does not map, so the guard cannot be
+/// placed. The folder's owner can still open it with `chmod`. Only root can give a folder such a group.
+#[test]
+fn a_later_guard_that_a_closed_folder_keeps_out_ends_the_sandbox() {
+    if skips("root", rustix::process::geteuid().is_root()) {
+        return;
+    }
+    let world = World::new().up();
+    world.host("mkdir mapped && echo hunter2 > mapped/.env && chmod 0 mapped").ok();
+    is_refused_under("credential", world.inside("chmod 755 mapped && cat mapped/.env"));
+
+    world.host("mkdir unmapped && echo hunter2 > unmapped/.env && chgrp 54321 unmapped && chmod 0 unmapped").ok();
+    let ran = world.inside("chmod 755 unmapped && cat unmapped/.env");
+    assert!(!ran.fails_with("unmapped/.env could not be read back").out.contains("hunter2"));
+}

@@ -49,12 +49,12 @@ fn the_same_runner_serves_inside_and_what_is_missing_is_listed() {
 }
 
 #[test]
-fn a_sandbox_whose_keeper_is_killed_ends_and_is_deleted_at_the_next_start() {
+fn a_sandbox_whose_monitor_is_killed_ends_and_is_deleted_at_the_next_start() {
     let (Some(world), marker) = (with_stand_in("openshell"), marker()) else { return };
     world.inside(&format!("sleep {marker} &")).ok();
     let orphan = sandboxes(&world);
-    let keeper = u64::from_str_radix(&orphan["openshell-realm-".len()..][..6], 16).unwrap();
-    signal(keeper, rustix::process::Signal::KILL);
+    let monitor = u64::from_str_radix(&orphan["openshell-realm-".len()..][..6], 16).unwrap();
+    signal(monitor, rustix::process::Signal::KILL);
     eventually("the loss shows", || world.status()["state"] == "error" && sleepers(&marker) == 0);
     assert_eq!(sandboxes(&world), orphan);
     world.realm(&["retry"]).ok();

@@ -52,11 +52,6 @@ pub trait Remote {
     /// The relay calls `next` when this channel is ready.
     fn channel(&self) -> &Channel;
 
-    /// The relay also calls `next` when this channel is readable.
-    fn side_channel(&self) -> Option<&Channel> {
-        None
-    }
-
     /// The relay also calls `next` at this time, so that the peer can be pinged.
     fn wake_at(&self) -> Option<Instant> {
         None
@@ -143,7 +138,6 @@ impl Relay {
         loop {
             let mut poll = PollSet::default();
             let channel_slot = poll.add(Some(PollFd::new(remote.channel(), remote.channel().interest())));
-            let side_slot = poll.add(remote.side_channel().map(|side| PollFd::new(side, PollFlags::IN)));
             let signal_slot = poll.add(Some(PollFd::new(&self.signals, PollFlags::IN)));
             let output_slots: Vec<_> = self.outputs.iter().map(|output| poll.add(output.poll_fd())).collect();
             let (input_fd, recheck_input_at) = self.input.as_ref().map_or((None, None), InputRelay::poll_fd);
@@ -166,7 +160,7 @@ impl Relay {
                 self.forward_signal(signal, remote)?;
             }
             let is_due = remote.wake_at().is_some_and(|time| Instant::now() >= time);
-            if ready.contains(channel_slot) || ready.contains(side_slot) || is_due {
+            if ready.contains(channel_slot) || is_due {
                 while let Some(event) = remote.next()? {
                     match event {
                         CommandEvent::Terminal(pty_master) => {

@@ -1,146 +1,114 @@
 //! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon and nothing stored.
 
+mod egress_thread;
+pub(super) mod foreground;
 mod remote;
 
 use super::args::{RunArgs, WrapArgs};
+use super::invocation::{Invocation, own_path};
+use super::print;
 use super::relay::{Relay, StdioMode};
-use super::{Invocation, own_path, print};
-use crate::egress::upstream::Upstream;
 use crate::policy::config::Config;
+use crate::policy::dirs::Dirs;
 use crate::policy::paths::PathRules;
 use crate::policy::run_settings::RunSettings;
-use crate::policy::{Limits, Policy, json_file, resolve, workspace};
-use crate::protocol::control::ToClient;
-use crate::protocol::denial::SettingsKind;
+use crate::policy::{Limits, json_file, resolve, workspace};
 use crate::protocol::error::Context;
-use crate::protocol::runner::{Spawn, Stdio, ToRunner};
+use crate::protocol::state::Mode;
 use crate::protocol::text::{OsText, shell_bytes};
 use crate::protocol::{Code, Result};
-use crate::sandbox::container::Engine;
-use crate::sandbox::environment::{self, Variables};
-use crate::sandbox::explain::{Failure, explain};
-use crate::sandbox::facts::Inquiry;
-use crate::sandbox::host;
-use crate::sandbox::launch::{Sandbox, Unverified};
-use crate::sandbox::plan::{Plan, SCRATCH};
-use crate::services::budget::StartBudget;
-use crate::sys::channel::Channel;
-use remote::Connected;
-use std::cell::RefCell;
+use crate::sandbox::environment;
+use crate::sandbox::explain::EndedCommand;
+use crate::sandbox::launch::Launched;
+use crate::sandbox::linux::host;
+use crate::sandbox::spec::{BackendRequest, Spec, UserContext, Visibility, WholeHost};
+use crate::workspace::guards::run::protected_paths;
+use egress_thread::EgressThread;
+use foreground::{ForegroundCommand, launch_with_progress};
+use remote::RunnerRemote;
 use std::ffi::OsString;
-use std::fmt::Arguments;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-const COMMAND: u64 = 1;
+pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
+    let (file, settings) = load_settings(&arguments.settings)?;
+    settings.warnings.iter().for_each(print::notice);
+    let folder = workspace::real_folder(&here.folder)?;
+    // Relative paths in the settings start from here.
+    let base = workspace::real_folder(arguments.base.as_ref().unwrap_or(&folder))?;
 
-/// Runs `start` within the start-up budget of `policy`, showing the user how a slow one is going.
-pub fn patiently<T>(policy: &Policy, start: impl FnOnce(StartBudget<'_>) -> Result<T>) -> Result<T> {
-    host::check_platform(&host::kernel_release())?;
-    let news = RefCell::new(print::Notices::default());
-    let report = |text: Arguments<'_>| {
-        news.borrow_mut().show(ToClient::Progress { text: text.to_string() });
-        true
+    let mut launched = launch(here, &settings, &file, &folder, &base)?;
+    launched.warnings.iter().for_each(print::notice);
+
+    let (proxy_port, image) = (launched.proxy_port, launched.image.as_ref());
+    let env = environment::for_run(here.env(), &settings.hidden_variables, &folder, proxy_port, image);
+    let (mut relay, stdio, fds) = Relay::new(StdioMode::detect())?;
+    // The relay has blocked the signals that it forwards, and a thread started after that keeps them blocked.
+    let egress = EgressThread::start(launched.network, &settings, here.env())?;
+    let argv = arguments.argv.iter().map(OsText::from).collect();
+    ForegroundCommand { argv, env, folder: &folder, stdio, fds }.spawn(&mut launched.runner, &here.caller)?;
+    let mut runner = RunnerRemote(launched.runner);
+    let status = relay.run(&mut runner)?;
+
+    let argv: Vec<String> = arguments.argv.iter().map(|word| word.to_string_lossy().into()).collect();
+    let (stderr, observed) = (relay.error_tail(), egress.take_denials());
+    let ended = EndedCommand { folder: &folder, argv: &argv, status, stderr: &stderr, observed };
+    let report = launched.sandbox.denial_reporter(&[]).report(ended);
+    launched.sandbox.stop()?;
+
+    print::error_text(&report.not_run);
+    let home = resolve::real(&here.dirs.home);
+    for denial in &report.denials {
+        if !settings.ignores(&argv.join(" "), denial, &base, &home) {
+            print::notice(denial);
+        }
+    }
+    Ok(status.exit_code())
+}
+
+/// Launches the sandbox that `settings`, read from `file`, describe, for a command that starts in `folder`.
+fn launch(here: &Invocation, settings: &RunSettings, file: &Path, folder: &Path, base: &Path) -> Result<Launched> {
+    let (config, home) = (load_config(&here.dirs)?, resolve::real(&here.dirs.home));
+    let rules = PathRules::new(&settings.policy, base, &home, &[])?;
+    let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
+    let protected = protected_paths(&rules, here.env(), &home, settings.search_depth)?;
+    let executable = PathBuf::from(own_path()?);
+    let spec = Spec {
+        backend: BackendRequest { name: config.backend, image: config.image.as_ref(), owner: &here.dirs },
+        user: UserContext { rules: &rules, dirs: &here.dirs, env: here.env(), untrusted: &untrusted },
+        visibility: Visibility::Host(WholeHost {
+            folder,
+            settings_file: file,
+            protected: &protected,
+            sockets: settings.sockets.as_deref(),
+        }),
+        guards: Vec::new(),
+        limits: Limits::default(),
+        mode: Mode::Advisory,
+        executable: &executable,
+        agentos: None,
     };
-    start(StartBudget { deadline: Instant::now() + Duration::from_millis(policy.startup_budget_ms), report: &report })
+    launch_with_progress(&spec, settings.policy.startup_budget_ms)
 }
 
-pub fn build(plan: &Plan, config: &Config, inquiry: &Inquiry<'_>, budget: StartBudget<'_>) -> Result<Sandbox> {
-    Unverified::start(plan, config.backend, "/proc/self/exe".as_ref(), inquiry, budget)?.verify(plan)
-}
-
-pub fn spawn(
-    here: &Invocation,
-    runner: &mut Channel,
-    argv: Vec<OsText>,
-    env: Variables,
-    folder: &Path,
-    (stdio, fds): (Stdio, Vec<OwnedFd>),
-) -> Result<()> {
-    let (env, umask, open_files) = (env.into_iter().collect(), here.caller.umask, here.caller.open_files);
-    let spawn = Spawn { id: COMMAND, argv, env, folder: folder.into(), umask, open_files, stdio };
-    runner.send(&ToRunner::Spawn(spawn), fds).or_code(Code::SandboxLost, "reach the runner")
-}
-
-fn load(file: &Path) -> Result<(PathBuf, RunSettings)> {
+/// The settings in `file`, with that file's absolute path.
+fn load_settings(file: &Path) -> Result<(PathBuf, RunSettings)> {
     let settings = RunSettings::load(file)?;
     Ok((std::path::absolute(file).doing(file.display())?, settings))
 }
 
-pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
-    let (file, settings) = load(&arguments.settings)?;
-    settings.warnings.iter().for_each(print::notice);
-    let config = here.dirs.config.join("config.json");
-    let config = json_file::read_if_present(&config)?
-        .map(|bytes| Config::parse(&bytes, &config))
-        .transpose()?
-        .unwrap_or_default();
-    let folder = workspace::real_folder(&here.folder)?;
-    let (base, home) =
-        (workspace::real_folder(arguments.base.as_ref().unwrap_or(&folder))?, resolve::real(&here.dirs.home));
-    let rules = PathRules::new(&settings.policy, &base, &home, &[])?;
-    let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
-    let protected = crate::workspace::guards::run::protected_paths(&rules, here.env(), &home, settings.search_depth)?;
-    let executable = PathBuf::from(own_path()?);
-    let (plan, sandbox) = patiently(&settings.policy, |budget| {
-        let (limits, dirs, env) = (Limits::default(), &here.dirs, here.env());
-        let engine = Engine::prepare(&config, dirs, env, &untrusted, budget)?;
-        let (rules, untrusted, executable, engine) = (&rules, &untrusted, &executable, engine.as_ref());
-        let inquiry = Inquiry { rules, limits, dirs, env, untrusted, executable, engine };
-        let plan = Plan::compile(limits, inquiry.for_whole_host(&settings, &file, &folder, &protected)?);
-        build(&plan, &config, &inquiry, budget).map(|sandbox| (plan, sandbox))
-    })?;
-    let Sandbox { mut runner, network, monitor, proxy_port, image, warnings, .. } = sandbox;
-    warnings.iter().for_each(print::notice);
-
-    let mut env: Variables = here
-        .env()
-        .0
-        .iter()
-        .filter(|(name, _)| !settings.hidden_variables.iter().any(|hidden| name.0 == **hidden))
-        .cloned()
-        .collect();
-    if let Some(image) = image {
-        env = image.apply(env);
+fn load_config(dirs: &Dirs) -> Result<Config> {
+    let file = dirs.config.join("config.json");
+    match json_file::read_if_present(&file)? {
+        Some(bytes) => Config::parse(&bytes, &file),
+        None => Ok(Config::default()),
     }
-    environment::add_realm(&mut env, proxy_port);
-    env.extend([
-        ("TMPDIR".into(), SCRATCH.into()),
-        ("SANDBOX_RUNTIME".into(), "1".into()),
-        ("PWD".into(), (&folder).into()),
-    ]);
-    let (mut relay, stdio, fds) = Relay::new(StdioMode::detect())?;
-    spawn(here, &mut runner, arguments.argv.iter().map(OsText::from).collect(), env, &folder, (stdio, fds))?;
-    let upstream = settings.parent_proxy.clone().map_or_else(
-        || Upstream::from_env(here.env()),
-        |parent| Upstream { https: parent.https.or(parent.http.clone()), http: parent.http, bypassed: parent.no_proxy },
-    );
-    let mut runner = Connected::new(runner, network, settings.hosts.clone(), upstream);
-    let ending = relay.run(&mut runner)?;
-    drop(monitor);
-
-    let argv: Vec<String> = arguments.argv.iter().map(|word| word.to_string_lossy().into()).collect();
-    let complaint = ending.complaint(&argv[0]).unwrap_or_default();
-    print::error_text(&complaint);
-    let mut denials = runner.take_refusals();
-    if ending.exit_code() != 0 {
-        denials.extend(explain(
-            &Failure { folder: &folder, argv: &argv, stderr: &(relay.error_tail() + &complaint) },
-            &plan,
-            [].iter(),
-        ));
-    }
-    for denial in denials.into_iter().filter(|denial| !settings.ignores(&argv.join(" "), denial, &base, &home)) {
-        print::notice(denial.worded_for(SettingsKind::RunFile));
-    }
-    Ok(ending.exit_code())
 }
 
+/// Prints a shell command line that runs `arguments.text` under `realm run`.
 pub fn wrap(here: &Invocation, arguments: WrapArgs) -> Result<()> {
     host::check_platform(&host::kernel_release())?;
-    let (file, _) = load(&arguments.settings)?;
+    let (file, _) = load_settings(&arguments.settings)?;
     let shell = arguments.shell.unwrap_or_else(|| environment::script_shell().into());
     // The string may be run from anywhere, and a relative path in the settings must not come to mean that place.
     let base = workspace::real_folder(&here.folder)?;

@@ -1,3 +1,18 @@
-//! The sandbox on Linux.
+//! The sandbox on Linux. The `planner` makes a `Plan`, `start` hands it to a `monitor`, the monitor has one of the
+//! `backends` build it and start the `runner`, and the `verifier` reads it back.
 
+pub mod backends;
+mod cgroup;
+mod guards;
+pub mod host;
+pub mod monitor;
+pub mod monitor_handle;
+mod mounts;
+mod namespaces;
+pub mod placeholder;
+pub mod plan;
+pub mod planner;
 pub mod runner;
+mod staging;
+pub mod start;
+mod verifier;

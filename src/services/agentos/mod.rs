@@ -3,6 +3,3 @@
 
 pub mod relay;
 pub mod supervisor;
-
-/// Where the host listens. Nothing in the VM can see it.
-const SOCKET: &str = "/dev/shm/.realm-agentos";

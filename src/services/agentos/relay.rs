@@ -1,11 +1,11 @@
 //! One command in the VM. This process stands for it: its streams, signals and exit status are the command's, and
 //! killing it kills the command.
 
-use super::SOCKET;
+use super::supervisor::SOCKET;
 use crate::protocol::control::Env;
 use crate::protocol::error::Context;
+use crate::protocol::runner::is_proxy_variable;
 use crate::protocol::{Code, Result};
-use crate::sandbox::environment::is_proxy_variable;
 use crate::sys::channel::Channel;
 use crate::sys::signal::Signals;
 use crate::sys::wait;
@@ -32,7 +32,7 @@ enum ToVm {
         env: BTreeMap<String, String>,
         cwd: PathBuf,
     },
-    /// It is empty at the end.
+    /// A piece of standard input. An empty one is the end of it.
     Input(String),
     Signal(i32),
 }
@@ -50,7 +50,7 @@ enum FromVm {
 pub fn run(argv: &[OsString], env: &Env) -> Result<u8> {
     let signals = Signals::catch(&PASSED_SIGNALS).doing("catch signals")?;
     let mut vm = Channel::new(UnixStream::connect(SOCKET).or_code(LOST, "reach the VM")?);
-    vm.send(&start(argv, env)?, vec![]).or_code(LOST, "reach the VM")?;
+    vm.send(&start_frame(argv, env)?, vec![]).or_code(LOST, "reach the VM")?;
     let (input, mut wants_input, mut buffer) = (stdin(), false, [0; INPUT_PIECE]);
     loop {
         let mut fds = vec![PollFd::new(&vm, vm.interest()), PollFd::new(&signals, PollFlags::IN)];
@@ -63,6 +63,7 @@ pub fn run(argv: &[OsString], env: &Env) -> Result<u8> {
             frames.push(ToVm::Input(BASE64_STANDARD.encode(&buffer[..size])));
             wants_input = false;
         }
+        // A failure to send is reported last, since the VM may have closed its end after sending the exit status.
         let sent = frames.iter().try_for_each(|frame| vm.queue(frame, vec![])).and_then(|()| vm.flush());
         while let Some((frame, _)) = vm.receive().or_code(LOST, "hear from the VM")? {
             let decode = |text| BASE64_STANDARD.decode(text).or_code(LOST, "hear from the VM");
@@ -84,7 +85,7 @@ pub fn run(argv: &[OsString], env: &Env) -> Result<u8> {
     }
 }
 
-fn start(argv: &[OsString], env: &Env) -> Result<ToVm> {
+fn start_frame(argv: &[OsString], env: &Env) -> Result<ToVm> {
     let not_text = || Code::SchemaInvalid.with("AgentOS takes only UTF-8 arguments");
     let argv = argv.iter().map(|word| word.to_str().map(Into::into).ok_or_else(not_text)).collect::<Result<_>>()?;
     // The VM has its own programs, home and loopback.

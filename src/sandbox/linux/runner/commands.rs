@@ -3,7 +3,7 @@
 use crate::protocol::runner::{ExitStatus, FromRunner, Spawn, Stdio, ToRunner};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::process::processes;
-use crate::sys::spawn::{Failure, Program, Spawner};
+use crate::sys::spawn::{Program, SpawnError, Spawner};
 use crate::sys::{self, best_effort};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
@@ -25,15 +25,17 @@ pub fn command_of(pid: Pid) -> Option<u64> {
     sys::process::tag_of(pid).ok().filter(|&tag| tag != u64::MAX)?.checked_sub(TAG_BASE)
 }
 
-pub struct Commands {
+pub struct ProcessTable {
     spawner: Spawner,
+    /// The id of each running command, by its first process.
     running: HashMap<Pid, u64>,
     max_open_files: Option<u64>,
+    /// False if `RLIMIT_LOCKS` already has a hard limit, and so cannot be set to a tag.
     can_tag: bool,
     null: File,
 }
 
-impl Commands {
+impl ProcessTable {
     pub fn new() -> std::io::Result<Self> {
         Ok(Self {
             spawner: Spawner::default(),
@@ -50,15 +52,17 @@ impl Commands {
                 let ending = match self.spawn(&spawn, fds) {
                     Ok(None) => return Ok(()),
                     Ok(Some(terminal)) => return channel.send(&FromRunner::Terminal { id: spawn.id }, vec![terminal]),
-                    Err(Failure::Execute(errno)) => ExitStatus::NotExecuted(errno.raw_os_error()),
-                    Err(Failure::Folder(errno)) => ExitStatus::NoFolder(errno.raw_os_error()),
-                    Err(Failure::Setup(errno)) => ExitStatus::NotStarted(errno.raw_os_error()),
+                    Err(SpawnError::Execute(errno)) => ExitStatus::NotExecuted(errno.raw_os_error()),
+                    Err(SpawnError::Folder(errno)) => ExitStatus::NoFolder(errno.raw_os_error()),
+                    Err(SpawnError::Setup(errno)) => ExitStatus::NotStarted(errno.raw_os_error()),
                 };
                 // The child that failed is yet to be reaped. That reports `Empty` if nothing else is alive.
                 channel.send(&FromRunner::Ended { id: spawn.id, ending, lingering: true }, vec![])
             }
             ToRunner::Signal { id, signal } => {
-                Signal::from_named_raw(signal).into_iter().for_each(|signal| self.signal_group(id, signal));
+                if let Some(signal) = Signal::from_named_raw(signal) {
+                    self.signal_group(id, signal);
+                }
                 Ok(())
             }
             ToRunner::Kill { id } => {
@@ -81,37 +85,31 @@ impl Commands {
     }
 
     /// Returns the controlling side of the command's terminal, if it has one.
-    fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> Result<Option<OwnedFd>, Failure> {
-        let c_string = |parts: &[&[u8]]| CString::new(parts.concat()).map_err(|_| Failure::Execute(Errno::INVAL));
-        let name = spawn.argv.first().map(|name| name.0.as_bytes()).filter(|name| !name.is_empty());
-        let name = name.ok_or(Failure::Execute(Errno::NOENT))?;
-        let candidates = if name.contains(&b'/') {
-            vec![c_string(&[name])?]
-        } else {
-            let path =
-                spawn.env.iter().find(|(key, _)| key.0 == "PATH").map_or(&b""[..], |(_, path)| path.0.as_bytes());
-            let folders = path.split(|&byte| byte == b':').map(|folder| if folder.is_empty() { b"." } else { folder });
-            folders.map(|folder| c_string(&[folder, b"/", name])).collect::<Result<_, _>>()?
-        };
-        let argv = spawn.argv.iter().map(|word| c_string(&[word.0.as_bytes()])).collect::<Result<Vec<_>, _>>()?;
+    fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> Result<Option<OwnedFd>, SpawnError> {
+        let candidates = candidate_paths(spawn)?;
+        let argv = spawn.argv.iter().map(|word| c_string(&[word.0.as_bytes()]));
+        let argv = argv.collect::<Result<Vec<_>, _>>()?;
         let env = spawn.env.iter().map(|(key, value)| c_string(&[key.0.as_bytes(), b"=", value.0.as_bytes()]));
+        let env = env.collect::<Result<Vec<_>, _>>()?;
         let terminal = match spawn.stdio {
-            Stdio::Terminal { rows, columns } => Some(open_terminal(rows, columns).map_err(Failure::Setup)?),
+            Stdio::Terminal { rows, columns } => Some(open_terminal(rows, columns).map_err(SpawnError::Setup)?),
             Stdio::Pipes => None,
         };
         let stdio = match (&terminal, &fds[..]) {
             (Some((_, side)), _) => [side.as_fd(); 3],
             (None, [output, errors]) => [self.null.as_fd(), output.as_fd(), errors.as_fd()],
             (None, [output, errors, input]) => [input.as_fd(), output.as_fd(), errors.as_fd()],
-            (None, _) => return Err(Failure::Setup(Errno::BADF)),
+            (None, _) => return Err(SpawnError::Setup(Errno::BADF)),
         };
         let open_files = [spawn.open_files, self.max_open_files].into_iter().flatten().min();
         let mut limits = vec![(Resource::Nofile, Rlimit { current: open_files, maximum: self.max_open_files })];
-        limits.extend(self.can_tag.then_some((Resource::Locks, fixed(TAG_BASE + spawn.id))));
+        if self.can_tag {
+            limits.push((Resource::Locks, fixed_limit(TAG_BASE + spawn.id)));
+        }
         let pid = self.spawner.spawn(&Program {
             candidates: &candidates,
             argv: &argv,
-            env: &env.collect::<Result<Vec<_>, _>>()?,
+            env: &env,
             folder: &c_string(&[spawn.folder.0.as_bytes()])?,
             stdio,
             umask: spawn.umask,
@@ -143,10 +141,30 @@ impl Commands {
     }
 }
 
-pub fn fixed(value: u64) -> Rlimit {
+fn c_string(parts: &[&[u8]]) -> Result<CString, SpawnError> {
+    CString::new(parts.concat()).map_err(|_| SpawnError::Execute(Errno::INVAL))
+}
+
+/// The paths at which the command's program may be, in the order of the command's own PATH.
+fn candidate_paths(spawn: &Spawn) -> Result<Vec<CString>, SpawnError> {
+    let name = spawn.argv.first().map(|name| name.0.as_bytes()).unwrap_or_default();
+    if name.is_empty() {
+        return Err(SpawnError::Execute(Errno::NOENT));
+    }
+    if name.contains(&b'/') {
+        return Ok(vec![c_string(&[name])?]);
+    }
+    let path = spawn.env.iter().find(|(key, _)| key.0 == "PATH").map(|(_, path)| path.0.as_bytes()).unwrap_or_default();
+    let folders = path.split(|&byte| byte == b':').map(|folder| if folder.is_empty() { b"." } else { folder });
+    folders.map(|folder| c_string(&[folder, b"/", name])).collect()
+}
+
+/// A limit that the process cannot raise again.
+pub fn fixed_limit(value: u64) -> Rlimit {
     Rlimit { current: Some(value), maximum: Some(value) }
 }
 
+/// Kills every process that carries the tag of command `id`.
 fn kill_tree(id: u64) {
     let mut killed = HashSet::new();
     for _ in 0..KILL_ROUNDS {

@@ -1,31 +1,46 @@
 //! The seccomp filter, as a table with a reason for each entry. Whatever is not here is allowed.
 
-use crate::sys::seccomp::{self, jump, step};
+use crate::sys::seccomp::REFUSE_X32;
 use libc::*;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
+use std::collections::BTreeMap;
 
-/// Which uses of a call are refused. Each looks at the low 32 bits of one argument, as the kernel does.
+/// Which uses of a call are refused. A condition names an argument by its index, and looks at its low 32 bits, as the
+/// kernel does.
 #[derive(Clone, Copy)]
 enum When {
     Always,
-    OneOf(u32, &'static [c_int]),
-    NoneOf(u32, &'static [c_int]),
-    AnyBit(u32, c_int),
+    OneOf(u8, &'static [c_int]),
+    NoneOf(u8, &'static [c_int]),
+    AnyBit(u8, c_int),
 }
 
 const NAMESPACES: c_int =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
-/// The runner's two threads.
+/// The ids of the runner's two threads.
 const RUNNER: &[c_int] = &[1, 2];
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 
-type Table = &'static [(&'static [c_long], When)];
+/// Calls that fail with one `errno`. Each table becomes a filter of its own, and no call is in two rows of one.
+pub struct Table {
+    errno: c_int,
+    rows: &'static [Row],
+}
 
-/// These fail with EPERM.
-const REFUSED: Table = &[
+type Row = (&'static [c_long], When);
+
+pub const ALWAYS: [Table; 2] = [Table { errno: EPERM, rows: REFUSED }, Table { errno: ENOSYS, rows: ABSENT }];
+/// Added when the `cpus` limit rests on processor affinity.
+pub const AFFINITY: Table = Table { errno: EPERM, rows: &[(&[SYS_sched_setaffinity], When::Always)] };
+
+const REFUSED: &[Row] = &[
     // A new user namespace would hand back every capability, and with them most of the kernel's attack surface.
     (&[SYS_clone, SYS_unshare], When::AnyBit(0, NAMESPACES)),
     (&[SYS_setns], When::Always),
-    // The mounts are the first wall.
+    // Every hidden or read-only path rests on the mounts staying as they are.
     (&[SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_mount_setattr, SYS_move_mount], When::Always),
     (&[SYS_open_tree, SYS_OPEN_TREE_ATTR, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick], When::Always),
     // A file handle names an inode, whatever is mounted over it.
@@ -48,33 +63,16 @@ const REFUSED: Table = &[
 ];
 
 /// These fail with ENOSYS, so that libraries fall back to the older call.
-const ABSENT: Table = &[
+const ABSENT: &[Row] = &[
     // Its flags are in memory, where a filter cannot see them.
     (&[SYS_clone3], When::Always),
     // Its operations bypass this filter.
     (&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], When::Always),
 ];
 
-/// Each table of a filter, with the error that its calls get.
-#[derive(Clone, Copy)]
-pub struct Filter(&'static [(Table, c_int)]);
-
-pub const ALWAYS: Filter = Filter(&[(REFUSED, EPERM), (ABSENT, ENOSYS)]);
-/// Added when the `cpus` limit rests on processor affinity.
-pub const AFFINITY: Filter = Filter(&[(&[(&[SYS_sched_setaffinity], When::Always)], EPERM)]);
-
-/// The kernel's `AUDIT_ARCH_` tag: an ELF machine number, marked as 64-bit and little-endian.
-#[cfg(target_arch = "x86_64")]
-const ARCHITECTURE: u32 = 0xc000_0000 | 62;
-#[cfg(target_arch = "aarch64")]
-const ARCHITECTURE: u32 = 0xc000_0000 | 183;
-#[cfg(target_arch = "riscv64")]
-const ARCHITECTURE: u32 = 0xc000_0000 | 243;
-/// x32 calls carry the 64-bit architecture's tag but other numbers, so they would slip past the table.
-const X32_BIT: u32 = 0x4000_0000;
-
-pub fn apply(filter: Filter) -> std::io::Result<()> {
-    seccomp::load(&compile(filter))
+/// Filters the calls of this thread, and of every thread and process that it starts.
+pub fn apply(table: &Table) -> Result<(), seccompiler::Error> {
+    seccompiler::apply_filter(&compile(table)?)
 }
 
 /// Tries one refused call that would otherwise succeed.
@@ -82,50 +80,62 @@ pub fn is_refusing() -> bool {
     rustix::process::test_kill_process(rustix::process::Pid::INIT) == Err(rustix::io::Errno::PERM)
 }
 
-fn rows(filter: Filter) -> impl Iterator<Item = (&'static [c_long], When, c_int)> {
-    filter.0.iter().flat_map(|&(table, errno)| table.iter().map(move |&(calls, when)| (calls, when, errno)))
-}
-
-/// The kernel runs a filter once for every call that exists as it loads it, so this spends only one instruction on each.
-fn compile(filter: Filter) -> Vec<sock_filter> {
-    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset);
-    // The fields of `seccomp_data`.
-    let (number, architecture, argument) = (load(0), load(4), |index| load(16 + 8 * index));
-    let answer = |action| step(BPF_RET | BPF_K, action);
-    let refuse = |errno| answer(SECCOMP_RET_ERRNO | errno as u32);
-    let mut program = vec![architecture, jump(BPF_JEQ, ARCHITECTURE, 1, 0), answer(SECCOMP_RET_KILL_PROCESS)];
-    program.extend([number, jump(BPF_JGE, X32_BIT, 0, 1), refuse(ENOSYS)]);
-    for (calls, when, errno) in rows(filter) {
-        let skip_one = step(BPF_JMP | BPF_JA, 1);
-        let block = match when {
-            When::Always => vec![refuse(errno)],
-            When::AnyBit(index, bits) => {
-                vec![argument(index), jump(BPF_JSET, bits as u32, 0, 1), refuse(errno), number]
-            }
-            When::OneOf(index, values) => {
-                [vec![argument(index)], if_any(values, &[refuse(errno)]), vec![number]].concat()
-            }
-            When::NoneOf(index, values) => {
-                [vec![argument(index)], if_any(values, &[skip_one]), vec![refuse(errno), number]].concat()
-            }
-        };
-        program.extend(if_any(calls, &block));
+/// The program also kills a process that makes a call of another architecture, such as a 32-bit one.
+fn compile(table: &Table) -> Result<BpfProgram, BackendError> {
+    let mut rules = BTreeMap::new();
+    for &(calls, when) in table.rows {
+        for &call in calls {
+            rules.insert(call, when.rules()?);
+        }
     }
-    program.push(answer(SECCOMP_RET_ALLOW));
-    program
+    let refusal = SeccompAction::Errno(table.errno.cast_unsigned());
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
+    Ok([REFUSE_X32.to_vec(), BpfProgram::try_from(filter)?].concat())
 }
 
-/// Enters `block` if the value loaded is one of `values`, and otherwise goes on after it.
-fn if_any(values: &[impl Copy + Into<i64>], block: &[sock_filter]) -> Vec<sock_filter> {
-    let test = |(&value, left): (_, usize)| {
-        jump(BPF_JEQ, Into::<i64>::into(value) as u32, left as u8, if left == 0 { block.len() as u8 } else { 0 })
-    };
-    values.iter().zip((0..values.len()).rev()).map(test).chain(block.iter().copied()).collect()
+impl When {
+    /// A call is refused if it has no rules, or if all the conditions of any one rule hold.
+    fn rules(self) -> Result<Vec<SeccompRule>, BackendError> {
+        let compare = |index, operator, value: c_int| {
+            SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value.cast_unsigned().into())
+        };
+        let mut rules = Vec::new();
+        match self {
+            Self::Always => {}
+            Self::OneOf(index, values) => {
+                for &value in values {
+                    rules.push(SeccompRule::new(vec![compare(index, SeccompCmpOp::Eq, value)?])?);
+                }
+            }
+            Self::NoneOf(index, values) => {
+                let conditions = values.iter().map(|&value| compare(index, SeccompCmpOp::Ne, value));
+                rules.push(SeccompRule::new(conditions.collect::<Result<_, _>>()?)?);
+            }
+            Self::AnyBit(index, bits) => {
+                for bit in (0..c_int::BITS).map(|position| 1 << position).filter(|bit| bits & bit != 0) {
+                    let is_set = SeccompCmpOp::MaskedEq(c_int::cast_unsigned(bit).into());
+                    rules.push(SeccompRule::new(vec![compare(index, is_set, bit)?])?);
+                }
+            }
+        }
+        Ok(rules)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::seccomp::X32_BIT;
+    use seccompiler::sock_filter;
+
+    /// The kernel's `AUDIT_ARCH_` tag: an ELF machine number, marked as 64-bit and little-endian.
+    #[cfg(target_arch = "x86_64")]
+    const ARCHITECTURE: u32 = 0xc000_0000 | 62;
+    #[cfg(target_arch = "aarch64")]
+    const ARCHITECTURE: u32 = 0xc000_0000 | 183;
+    #[cfg(target_arch = "riscv64")]
+    const ARCHITECTURE: u32 = 0xc000_0000 | 243;
+    const I386: u32 = 0x4000_0003;
 
     /// What the kernel would answer. Most of these calls are not safe to make for real.
     fn verdict(program: &[sock_filter], architecture: u32, call: u32, [first, second]: [u32; 2]) -> u32 {
@@ -141,7 +151,7 @@ mod tests {
                 code if code == BPF_JMP | BPF_JA => next += k as usize,
                 code if code == BPF_JMP | BPF_JEQ => next += branch(value == k),
                 code if code == BPF_JMP | BPF_JGE => next += branch(value >= k),
-                code if code == BPF_JMP | BPF_JSET => next += branch(value & k != 0),
+                code if code == BPF_ALU | BPF_AND => value &= k,
                 code => panic!("instruction {code}"),
             }
         }
@@ -151,25 +161,29 @@ mod tests {
     fn every_call_gets_the_answer_that_the_tables_give() {
         let bits = (0..32).map(|bit| 1 << bit);
         let values: Vec<c_int> = bits.chain([0, 3, AF_INET6, AF_VSOCK, 0x5412, 0x5413, 0x541c, -1]).collect();
-        for filter in [ALWAYS, AFFINITY] {
-            let program = compile(filter);
-            for (call, arguments) in (0..600)
-                .flat_map(|call| values.iter().map(move |&value| (call, value)))
-                .flat_map(|(call, value)| [(call, [value, 0]), (call, [0, value])])
-            {
-                let applies = |when| match when {
-                    When::Always => true,
-                    When::OneOf(index, values) => values.contains(&arguments[index as usize]),
-                    When::NoneOf(index, values) => !values.contains(&arguments[index as usize]),
-                    When::AnyBit(index, bits) => arguments[index as usize] & bits != 0,
-                };
-                let row = rows(filter).find(|&(calls, when, _)| calls.contains(&call) && applies(when));
-                let expected = row.map_or(SECCOMP_RET_ALLOW, |(.., errno)| SECCOMP_RET_ERRNO | errno as u32);
-                let found = verdict(&program, ARCHITECTURE, call as u32, arguments.map(|value| value as u32));
-                assert_eq!(found, expected, "call {call} with {arguments:?}");
+        let argument_pairs: Vec<[c_int; 2]> = values.iter().flat_map(|&value| [[value, 0], [0, value]]).collect();
+        for table in ALWAYS.iter().chain([&AFFINITY]) {
+            let program = compile(table).unwrap();
+            for call in 0..600 {
+                for &arguments in &argument_pairs {
+                    let refusal = SECCOMP_RET_ERRNO | table.errno as u32;
+                    let expected = if refuses(table, call, arguments) { refusal } else { SECCOMP_RET_ALLOW };
+                    let found = verdict(&program, ARCHITECTURE, call as u32, arguments.map(c_int::cast_unsigned));
+                    assert_eq!(found, expected, "call {call} with {arguments:?}");
+                }
             }
             assert_eq!(verdict(&program, ARCHITECTURE, X32_BIT, [0, 0]), SECCOMP_RET_ERRNO | ENOSYS as u32);
-            assert_eq!(verdict(&program, 0x4000_0003, 0, [0, 0]), SECCOMP_RET_KILL_PROCESS);
+            assert_eq!(verdict(&program, I386, 0, [0, 0]), SECCOMP_RET_KILL_PROCESS);
         }
+    }
+
+    fn refuses(table: &Table, call: c_long, arguments: [c_int; 2]) -> bool {
+        let holds = |when| match when {
+            When::Always => true,
+            When::OneOf(index, values) => values.contains(&arguments[usize::from(index)]),
+            When::NoneOf(index, values) => !values.contains(&arguments[usize::from(index)]),
+            When::AnyBit(index, bits) => arguments[usize::from(index)] & bits != 0,
+        };
+        table.rows.iter().any(|&(calls, when)| calls.contains(&call) && holds(when))
     }
 }

@@ -1,7 +1,7 @@
 //! What the runner does to itself before any command exists. Every command inherits all of it.
 
-use super::commands::fixed;
-use super::filter::{self, Filter};
+use super::commands::fixed_limit;
+use super::filter;
 use crate::protocol::error::Context;
 use crate::protocol::runner::{Restriction, Setup};
 use crate::protocol::{Code, Result};
@@ -13,48 +13,56 @@ use rustix::thread::CpuSet;
 
 const FAILED: Code = Code::SandboxStartFailed;
 
-/// What depends on nothing that the monitor has still to do. The kernel takes long to load the filter.
-pub fn begin(setup: &Setup) -> Result<()> {
-    if setup.asks_for(Restriction::NoNewPrivileges) {
-        rustix::thread::set_no_new_privs(true).or_code(FAILED, "set no_new_privs")?;
-    }
-    add_filter(setup, filter::ALWAYS)
-}
+pub fn apply(setup: &Setup) -> Result<()> {
+    // Standard error is still the host's, and standard input is a second copy of the channel.
+    detach_standard_streams().or_code(FAILED, "let go of the host's descriptors")?;
 
-/// The rest, once the sandbox has its mounts and its cgroup.
-pub fn finish(setup: &Setup) -> Result<()> {
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null").or_code(FAILED, "open /dev/null")?;
-    rustix::stdio::dup2_stdin(&null)
-        .and_then(|()| rustix::stdio::dup2_stdout(&null))
-        .and_then(|()| rustix::stdio::dup2_stderr(&null))
-        .or_code(FAILED, "let go of the host's descriptors")?;
     if let Some(count) = setup.limits.cpus {
         keep_processors(count).or_code(FAILED, "limit the processors")?;
-        add_filter(setup, filter::AFFINITY)?;
     }
-    for (resource, value) in [(Resource::Data, setup.limits.data_bytes), (Resource::Nproc, setup.limits.processes)] {
-        let ceiling = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
-        let set = |value: u64| rustix::process::setrlimit(resource, fixed(value.min(ceiling)));
-        value.map_or(Ok(()), set).or_code(FAILED, "set a resource limit")?;
+    if let Some(bytes) = setup.limits.data_bytes {
+        lower_limit(Resource::Data, bytes)?;
     }
+    if let Some(processes) = setup.limits.processes {
+        lower_limit(Resource::Nproc, processes)?;
+    }
+
     // Commands share the runner's user, so this is what keeps them from tracing it or opening its descriptors.
     if setup.asks_for(Restriction::Undumpable) {
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).or_code(FAILED, "shield the runner")?;
     }
+
+    // A process with no capabilities needs this before it may use Landlock or seccomp.
+    if setup.asks_for(Restriction::NoNewPrivileges) {
+        rustix::thread::set_no_new_privs(true).or_code(FAILED, "set no_new_privs")?;
+    }
     if setup.asks_for(Restriction::Landlock) {
         landlock(setup).or_code(FAILED, "apply Landlock")?;
     }
-    Ok(())
-}
 
-fn add_filter(setup: &Setup, filter: Filter) -> Result<()> {
+    // The filters come last, because they refuse calls that the steps above make.
     if setup.asks_for(Restriction::Seccomp) {
-        filter::apply(filter).or_code(FAILED, "apply the seccomp filter")?;
+        let affinity = setup.limits.cpus.map(|_| &filter::AFFINITY);
+        for table in filter::ALWAYS.iter().chain(affinity) {
+            filter::apply(table).or_code(FAILED, "apply the seccomp filter")?;
+        }
     }
     Ok(())
 }
 
-/// A second wall behind the mounts: only what lies below the sandbox's root can be read, only the folders meant to be
+fn detach_standard_streams() -> std::io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(rustix::stdio::dup2_stderr(&null)?)
+}
+
+fn lower_limit(resource: Resource, value: u64) -> Result<()> {
+    let ceiling = rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
+    rustix::process::setrlimit(resource, fixed_limit(value.min(ceiling))).or_code(FAILED, "set a resource limit")
+}
+
+/// Landlock backs up the mounts: only what lies below the sandbox's root can be read, only the folders meant to be
 /// writable can be written, and no socket that the host listens on can be connected to.
 fn landlock(setup: &Setup) -> std::result::Result<(), RulesetError> {
     const NEWEST: ABI = ABI::V9;
@@ -74,6 +82,7 @@ fn landlock(setup: &Setup) -> std::result::Result<(), RulesetError> {
         .map(drop)
 }
 
+/// Tries a write that the mounts allow and Landlock does not.
 pub fn canary_is_refused(setup: &Setup) -> bool {
     std::fs::create_dir(setup.canary.join("probe")).is_err_and(|error| error.raw_os_error() == Some(libc::EACCES))
 }

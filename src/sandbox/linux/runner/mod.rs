@@ -17,7 +17,7 @@ use crate::services::agentos;
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::signal::Signals;
 use crate::sys::{self, wait};
-use commands::Commands;
+use commands::ProcessTable;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 use std::ffi::OsString;
@@ -36,16 +36,16 @@ pub fn run(arguments: &[OsString], env: &Env) -> u8 {
             adopting.doing("adopt orphans").and_then(|()| run_commands(env))
         }
         Some(Some("inherit")) => entry::inherit(),
-        Some(Some("knock")) => entry::knock(env),
-        Some(Some("hold")) => entry::hold(env),
+        Some(Some("connect")) => entry::connect(env),
+        Some(Some("keep-alive")) => entry::keep_alive(env),
         Some(Some("agentos")) => agentos::supervisor::run(&arguments[1..]),
-        Some(Some("in-vm")) => return agentos::relay::run(&arguments[1..], env).unwrap_or_else(complain),
+        Some(Some("in-vm")) => return agentos::relay::run(&arguments[1..], env).unwrap_or_else(report_error),
         _ => Err(Code::SandboxStartFailed.with("the runner runs only as the first process of a sandbox")),
     };
-    outcome.map_or_else(complain, |()| 0)
+    outcome.map_or_else(report_error, |()| 0)
 }
 
-fn complain(error: Error) -> u8 {
+fn report_error(error: Error) -> u8 {
     sys::best_effort(
         wait::write_all(std::io::stderr(), format!("realm: {error}\n").as_bytes()),
         "nobody may be reading",
@@ -61,47 +61,56 @@ fn run_commands(env: &Env) -> Result<()> {
     let (network, theirs) = Channel::pair().doing("make the network channel")?;
     let deadline = || Instant::now() + INTERNAL_STEP;
     channel.send_by(&Hello::Ok(()), vec![theirs], deadline()).doing("greet the monitor")?;
+    // The set-up comes only once the sandbox has all of its mounts and its cgroup.
     let (setup, _) = channel.receive_by::<Setup>(None).doing("read the set-up")?;
-    let begun = lockdown::begin(&setup);
-    channel.receive_by::<()>(None).doing("wait for the monitor")?;
 
-    let started = begun.and_then(|()| start(&setup, network, env));
-    channel.send_by(&started.as_ref().map(|(probes, ..)| probes), vec![], deadline()).doing("report the probes")?;
-    let (_, children, commands) = started?;
-    match serve(channel, &children, commands) {
+    let prepared = prepare(&setup, network, env);
+    let report = prepared.as_ref().map(|prepared| &prepared.probes);
+    channel.send_by(&report, vec![], deadline()).doing("report the probes")?;
+    let Prepared { exits, commands, .. } = prepared?;
+    match serve(channel, &exits, commands) {
         Err(ChannelError::Closed) => Ok(()),
         other => other.doing("serve the channel"),
     }
 }
 
-fn start(setup: &Setup, network: Channel, env: &Env) -> Result<(Probes, Signals, Commands)> {
-    let children = Signals::catch(&[libc::SIGCHLD]).doing("watch for exits")?;
+/// A runner that is locked down, and ready for commands.
+struct Prepared {
+    probes: Probes,
+    /// Becomes readable when a child exits.
+    exits: Signals,
+    commands: ProcessTable,
+}
+
+fn prepare(setup: &Setup, network: Channel, env: &Env) -> Result<Prepared> {
+    let exits = Signals::catch(&[libc::SIGCHLD]).doing("watch for exits")?;
     sys::process::raise_descriptor_limit().doing("raise the descriptor limit")?;
-    let commands = Commands::new().doing("open /dev/null")?;
-    lockdown::finish(setup)?;
-    let (proxy_port, intercepts_connect) = network::start(network).doing("start the network listeners")?;
+    let commands = ProcessTable::new().doing("open /dev/null")?;
+    lockdown::apply(setup)?;
+    // A thread inherits the restrictions of the one that starts it, so the network thread comes after them.
+    let listening = network::start(network).doing("start the network listeners")?;
     let probes = Probes {
         canary_refused: lockdown::canary_is_refused(setup),
         filtered_call_refused: filter::is_refusing(),
         dumpable: rustix::process::dumpable_behavior() != Ok(rustix::process::DumpableBehavior::NotDumpable),
         // bubblewrap always sets PWD.
         variables: env.0.iter().filter(|(name, _)| name.0 != "PWD").count(),
-        intercepts_connect,
-        proxy_port,
+        intercepts_connect: listening.intercepts_connect,
+        proxy_port: listening.proxy_port,
     };
-    Ok((probes, children, commands))
+    Ok(Prepared { probes, exits, commands })
 }
 
-fn serve(mut channel: Channel, children: &Signals, mut commands: Commands) -> std::result::Result<(), ChannelError> {
+fn serve(mut channel: Channel, exits: &Signals, mut commands: ProcessTable) -> std::result::Result<(), ChannelError> {
     loop {
-        let mut fds = [PollFd::new(&channel, channel.interest()), PollFd::new(children, PollFlags::IN)];
+        let mut fds = [PollFd::new(&channel, channel.interest()), PollFd::new(exits, PollFlags::IN)];
         wait::any(&mut fds, None)?;
-        let [spoke, exited] = fds.map(|fd| !fd.revents().is_empty());
-        if exited {
-            children.take();
+        let [has_frame, has_exit] = fds.map(|fd| !fd.revents().is_empty());
+        if has_exit {
+            exits.take();
             commands.reap(&mut channel)?;
         }
-        while let Some((frame, fds)) = if spoke { channel.receive()? } else { None } {
+        while has_frame && let Some((frame, fds)) = channel.receive()? {
             commands.handle(frame, fds, &mut channel)?;
         }
         channel.flush()?;

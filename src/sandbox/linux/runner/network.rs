@@ -1,14 +1,14 @@
 //! Carrying commands' TCP connections to the daemon, whether or not they use the proxy variables.
 //!
 //! Each `connect` is paused. One that leads out of the sandbox is put to the daemon; if allowed, the command's own
-//! socket is connected to a listener here, and the accepted end goes to the daemon. None of this is a wall: a command
-//! that tricks it is left with a network namespace that has only loopback.
+//! socket is connected to a listener here, and the accepted end goes to the daemon. The boundary does not rest on this: a
+//! command that tricks it is left with a network namespace that has only loopback.
 
 use super::commands::command_of;
 use super::resolver::Resolver;
 use crate::protocol::runner::{FromNetwork, RESOLVER, ToNetwork};
 use crate::sys::channel::{Channel, ChannelError};
-use crate::sys::seccomp::{Answer, Listener, Paused};
+use crate::sys::seccomp::{NotifyListener, NotifyResponse, PausedCall};
 use crate::sys::{self, best_effort, wait};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -26,97 +26,108 @@ const DNS_PORT: u16 = 53;
 const BACKLOG: i32 = 4096;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Starts the network thread. Returns the proxy's port, and whether `connect` could be intercepted.
-pub fn start(channel: Channel) -> io::Result<(u16, bool)> {
+pub struct Listening {
+    pub proxy_port: u16,
+    pub intercepts_connect: bool,
+}
+
+/// Starts the network thread.
+pub fn start(channel: Channel) -> io::Result<Listening> {
     let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     rustix::net::listen(&relay, BACKLOG)?;
     relay.set_nonblocking(true)?;
-    // OpenShell answers on that port itself, and then nobody asks here.
-    let names = UdpSocket::bind((RESOLVER, DNS_PORT)).or_else(|error| match rustix::process::getpid().is_init() {
-        true => Err(error),
-        false => UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)),
-    })?;
-    names.set_nonblocking(true)?;
+    let dns_socket = match UdpSocket::bind((RESOLVER, DNS_PORT)) {
+        // Under OpenShell, whose process is the first and answers lookups itself, this socket is never asked.
+        Err(_) if !rustix::process::getpid().is_init() => UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?,
+        bound => bound?,
+    };
+    dns_socket.set_nonblocking(true)?;
     let relay_address = relay.local_addr()?;
     let (hand_over, handed) = std::sync::mpsc::channel();
     // The thread starts before the filter goes on, so that its own `connect` calls are not paused.
     std::thread::Builder::new().spawn(move || {
         let (resolver, waiting, expected) = Default::default();
-        let pauses = handed.recv().ok().flatten();
-        let mut network = Network { channel, relay, relay_address, names, resolver, waiting, expected, next_id: 0 };
-        best_effort(network.serve(pauses.as_ref()), "it ends only when the daemon has gone");
+        let notifications = handed.recv().ok().flatten();
+        let mut network =
+            NetworkThread { channel, relay, relay_address, dns_socket, resolver, waiting, expected, next_id: 0 };
+        best_effort(network.serve(notifications.as_ref()), "it ends only when the daemon has gone");
     })?;
     // A process may have only one listener, and some container managers have taken it.
-    let pauses = Listener::install(libc::SYS_connect).ok();
-    let intercepts = pauses.is_some();
-    hand_over.send(pauses).map_err(|_| io::Error::other("the network thread ended"))?;
-    Ok((relay_address.port(), intercepts))
+    let notifications = NotifyListener::install(libc::SYS_connect).ok();
+    let intercepts_connect = notifications.is_some();
+    hand_over.send(notifications).map_err(|_| io::Error::other("the network thread ended"))?;
+    Ok(Listening { proxy_port: relay_address.port(), intercepts_connect })
 }
 
-struct Network {
+struct NetworkThread {
     channel: Channel,
     relay: TcpListener,
     relay_address: SocketAddr,
-    names: UdpSocket,
+    dns_socket: UdpSocket,
     resolver: Resolver,
     /// Calls that wait for the daemon's verdict, with the socket that each is about.
-    waiting: HashMap<u64, (Paused, OwnedFd)>,
+    waiting: HashMap<u64, (PausedCall, OwnedFd)>,
     /// What to tell the daemon about the connection that will arrive from each local port.
     expected: HashMap<u16, FromNetwork>,
     next_id: u64,
 }
 
-impl Network {
-    fn serve(&mut self, pauses: Option<&Listener>) -> Result<(), ChannelError> {
+impl NetworkThread {
+    fn serve(&mut self, notifications: Option<&NotifyListener>) -> Result<(), ChannelError> {
         loop {
             let mut fds = vec![PollFd::new(&self.channel, self.channel.interest())];
-            let others = [self.relay.as_fd(), self.names.as_fd()].into_iter().chain(pauses.map(AsFd::as_fd));
+            let others =
+                [self.relay.as_fd(), self.dns_socket.as_fd()].into_iter().chain(notifications.map(AsFd::as_fd));
             fds.extend(others.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
             wait::any(&mut fds, None)?;
-            let [spoke, connected, asked, paused] =
+            let [has_frame, has_connection, has_query, has_call] =
                 [0, 1, 2, 3].map(|i| fds.get(i).is_some_and(|fd| !fd.revents().is_empty()));
-            while let Some((frame, _)) = if spoke { self.channel.receive()? } else { None } {
-                self.obey(frame, pauses);
+            while has_frame && let Some((frame, _)) = self.channel.receive()? {
+                self.handle(frame, notifications);
             }
-            if connected {
+            if has_connection {
                 self.accept();
             }
-            if asked {
+            if has_query {
                 self.resolve();
             }
-            if let Some(pauses) = pauses.filter(|_| paused)
-                && let Ok(call) = pauses.take()
+            if has_call
+                && let Some(notifications) = notifications
+                && let Ok(call) = notifications.take()
                 && let Some(answer) = self.intercept(call)
             {
-                best_effort(pauses.answer(call, answer), "the caller may have been killed");
+                best_effort(notifications.answer(call, answer), "the caller may have been killed");
             }
             self.channel.flush()?;
         }
     }
 
-    fn tell(&mut self, frame: &FromNetwork, stream: Option<TcpStream>) {
+    fn send(&mut self, frame: &FromNetwork, stream: Option<TcpStream>) {
         let sent = self.channel.send(frame, stream.into_iter().map(OwnedFd::from).collect());
         best_effort(sent, "a broken channel ends the loop at its next flush");
     }
 
-    fn obey(&mut self, frame: ToNetwork, pauses: Option<&Listener>) {
+    fn handle(&mut self, frame: ToNetwork, notifications: Option<&NotifyListener>) {
         match frame {
             ToNetwork::Verdict { id, errno } => {
-                let Some(((call, socket), pauses)) = self.waiting.remove(&id).zip(pauses) else { return };
+                let Some(((call, socket), notifications)) = self.waiting.remove(&id).zip(notifications) else { return };
                 let outcome = match errno {
                     Some(errno) => Err(Errno::from_raw_os_error(errno)),
                     None => self.redirect(&socket, FromNetwork::Stream { id }),
                 };
                 drop(socket);
-                best_effort(pauses.answer(call, Answer::Return(outcome)), "the caller may have been killed");
+                best_effort(
+                    notifications.answer(call, NotifyResponse::Return(outcome)),
+                    "the caller may have been killed",
+                );
                 if errno.is_none() && !matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
-                    self.tell(&FromNetwork::Stream { id }, None);
+                    self.send(&FromNetwork::Stream { id }, None);
                 }
             }
             ToNetwork::Dial { id, port } => {
                 let dial = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT).ok();
                 let stream = dial(Ipv4Addr::LOCALHOST.into()).or_else(|| dial(Ipv6Addr::LOCALHOST.into()));
-                self.tell(&FromNetwork::Stream { id }, stream);
+                self.send(&FromNetwork::Stream { id }, stream);
             }
         }
     }
@@ -124,47 +135,48 @@ impl Network {
     fn accept(&mut self) {
         while let Ok((stream, peer)) = self.relay.accept() {
             let frame = self.expected.remove(&peer.port()).unwrap_or(FromNetwork::Proxy { command: None });
-            self.tell(&frame, Some(stream));
+            self.send(&frame, Some(stream));
         }
     }
 
     fn resolve(&mut self) {
         let mut query = [0; 1500];
-        if let Ok((size, peer)) = self.names.recv_from(&mut query)
+        if let Ok((size, peer)) = self.dns_socket.recv_from(&mut query)
             && let Some(reply) = self.resolver.answer(&query[..size])
         {
-            best_effort(self.names.send_to(&reply, peer), "the client asks again");
+            best_effort(self.dns_socket.send_to(&reply, peer), "the client asks again");
         }
     }
 
     /// `None` leaves the call paused until the daemon's verdict.
-    fn intercept(&mut self, call: Paused) -> Option<Answer> {
-        let Some(destination) = destination(&call) else { return Some(Answer::Proceed) };
+    fn intercept(&mut self, call: PausedCall) -> Option<NotifyResponse> {
+        let Some(destination) = destination(&call) else { return Some(NotifyResponse::Proceed) };
         let (address, port) = (destination.ip().to_canonical(), destination.port());
         let is_proxy = SocketAddr::new(address, port) == self.relay_address;
         let is_local = address.is_loopback() || address.is_unspecified();
         let is_localhost = address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST;
         if is_local && !is_proxy && port != DNS_PORT && (!is_localhost || has_server(port)) {
-            return Some(Answer::Proceed);
+            return Some(NotifyResponse::Proceed);
         }
-        let Ok(socket) = socket(&call) else { return Some(Answer::Proceed) };
+        let Ok(socket) = socket(&call) else { return Some(NotifyResponse::Proceed) };
         if sockopt::socket_type(&socket) != Ok(SocketType::STREAM) {
-            // The host may replace its resolv.conf, which uncovers the host's name servers in here.
+            // The host may replace its resolv.conf, which uncovers the host's name servers in here. So a query
+            // for any name server is sent to the sandbox's own.
             let is_query = port == DNS_PORT && destination.is_ipv4();
             let resolver = SocketAddr::from((RESOLVER, DNS_PORT));
             return Some(if is_query {
-                Answer::Return(rustix::net::connect(&socket, &resolver))
+                NotifyResponse::Return(rustix::net::connect(&socket, &resolver))
             } else {
-                Answer::Proceed
+                NotifyResponse::Proceed
             });
         }
         // Clients call `connect` again to learn how the first call went.
         if port == 0 || rustix::net::getpeername(&socket).is_ok() {
-            return Some(Answer::Proceed);
+            return Some(NotifyResponse::Proceed);
         }
         let command = command_of(call.thread);
         if is_proxy {
-            return Some(Answer::Return(self.redirect(&socket, FromNetwork::Proxy { command })));
+            return Some(NotifyResponse::Return(self.redirect(&socket, FromNetwork::Proxy { command })));
         }
         let host = match self.resolver.name_of(address) {
             _ if is_localhost => "localhost".into(),
@@ -175,7 +187,7 @@ impl Network {
         self.next_id += 1;
         let id = self.next_id;
         self.waiting.insert(id, (call, socket));
-        self.tell(&FromNetwork::Ask { id, command, host, port, patient: blocks || is_local }, None);
+        self.send(&FromNetwork::Ask { id, command, host, port, patient: blocks || is_local }, None);
         None
     }
 
@@ -202,7 +214,8 @@ fn has_server(port: u16) -> bool {
         .any(|address| sys::net::is_listening((address, port).into()) == Some(true))
 }
 
-fn destination(call: &Paused) -> Option<SocketAddr> {
+/// The address that the caller passed to `connect`, read from its memory.
+fn destination(call: &PausedCall) -> Option<SocketAddr> {
     let mut raw = [0; size_of::<libc::sockaddr_in6>()];
     let length = (call.arguments[2] as u32 as usize).min(raw.len());
     let memory = File::open(format!("/proc/{}/mem", call.thread)).ok()?;
@@ -211,11 +224,12 @@ fn destination(call: &Paused) -> Option<SocketAddr> {
 }
 
 /// A copy of the descriptor that the caller is connecting.
-fn socket(call: &Paused) -> io::Result<OwnedFd> {
+fn socket(call: &PausedCall) -> io::Result<OwnedFd> {
     let process = rustix::process::pidfd_open(call.thread, PidfdFlags::empty()).or_else(|errno| {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", call.thread)).unwrap_or_default();
-        let leader = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-        rustix::process::pidfd_open(leader.and_then(Pid::from_raw).ok_or(errno)?, PidfdFlags::empty())
+        // A pidfd can be had only for a process's first thread.
+        let status = sys::process::read_proc(call.thread, "status").unwrap_or_default();
+        let leader = sys::process::proc_field(&status, "Tgid:").parse().ok().and_then(Pid::from_raw);
+        rustix::process::pidfd_open(leader.ok_or(errno)?, PidfdFlags::empty())
     })?;
     Ok(rustix::process::pidfd_getfd(process, call.arguments[0] as i32, PidfdGetfdFlags::empty())?)
 }

@@ -1,0 +1,52 @@
+//! Serves the connections of `realm run`'s command on a thread, and collects those that were refused.
+
+use crate::egress::Egress;
+use crate::egress::upstream::Upstream;
+use crate::policy::run_settings::RunSettings;
+use crate::protocol::Result;
+use crate::protocol::control::Env;
+use crate::protocol::denial::Denial;
+use crate::protocol::error::Context;
+use crate::protocol::limits::DENIALS_PER_CALL;
+use crate::sys::channel::Channel;
+use crate::sys::{self, best_effort, wait};
+use rustix::event::{PollFd, PollFlags};
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub struct EgressThread {
+    denials: Arc<Mutex<Vec<Denial>>>,
+}
+
+impl EgressThread {
+    /// The thread runs until the process exits.
+    pub fn start(network: Channel, settings: &RunSettings, env: &Env) -> Result<Self> {
+        best_effort(sys::process::raise_descriptor_limit(), "a lower limit only allows fewer connections");
+        let egress = Egress::new(network, settings.hosts.clone(), upstream(settings, env)).doing("start the egress")?;
+        let denials = Arc::new(Mutex::new(Vec::new()));
+        let shared = denials.clone();
+        std::thread::Builder::new().spawn(move || serve(egress, &shared)).doing("start a thread")?;
+        Ok(Self { denials })
+    }
+
+    pub fn take_denials(&self) -> Vec<Denial> {
+        std::mem::take(&mut *self.denials.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// The proxy that the settings name, or else the caller's.
+fn upstream(settings: &RunSettings, env: &Env) -> Upstream {
+    let Some(parent) = settings.parent_proxy.clone() else { return Upstream::from_env(env) };
+    Upstream { https: parent.https.or(parent.http.clone()), http: parent.http, bypassed: parent.no_proxy }
+}
+
+fn serve(mut egress: Egress, denials: &Mutex<Vec<Denial>>) {
+    while wait::any(&mut [PollFd::new(&egress, PollFlags::IN)], egress.deadline()).is_ok() {
+        // The lock is taken before the command is answered, so a denial is in the list before the command can end.
+        let mut denials = denials.lock().unwrap_or_else(PoisonError::into_inner);
+        for denial in egress.poll().into_iter().filter_map(|decision| decision.refusal) {
+            if denials.len() < DENIALS_PER_CALL && !denials.contains(&denial) {
+                denials.push(denial);
+            }
+        }
+    }
+}

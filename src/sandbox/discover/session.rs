@@ -1,0 +1,127 @@
+//! The layout of a session's sandbox: the workspace, the system folders, the user's toolchains and a private home.
+
+use super::search::{ENTRY_LIMIT, Search, Verdict};
+use super::tool_search::ToolSearch;
+use super::{credentials, grants, restrictions};
+use crate::policy::resolve::real;
+use crate::protocol::control::Env;
+use crate::protocol::denial::Rule;
+use crate::protocol::error::Context;
+use crate::protocol::guard::Guard;
+use crate::protocol::{Code, Result};
+use crate::sandbox::backend::SystemSource;
+use crate::sandbox::layout::{Content, Layout, Permission, Unlisted};
+use crate::sandbox::paths::SYSTEM_FOLDERS;
+use crate::sandbox::spec::{UserContext, WorkspaceOnly};
+use crate::sys::dir;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// How many levels of a folder that the policy opens are searched for credentials.
+const GRANT_DEPTH: usize = 3;
+
+/// The guards inside the workspace are not part of it. The workspace's own watcher chooses those.
+pub fn layout(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: SystemSource) -> Result<Layout> {
+    let (rules, home) = (user.rules, real(&user.dirs.home));
+    let workspace = rules.workspace.as_path();
+    let private_home = real(&user.dirs.of_workspace(workspace)).join("home");
+    dir::make_private(&private_home).doing("make the private home")?;
+
+    let mut search = ToolSearch::new(&home, user.untrusted);
+    search.locate(&user.dirs.home);
+    find_toolchains(&mut search, user, system)?;
+    for permission in [Permission::ReadOnly, Permission::Writable] {
+        for path in grants::show(&mut search, rules, permission, Some(workspace))? {
+            search.guards.extend(credentials::guards(&path, GRANT_DEPTH)?);
+        }
+    }
+
+    let mut layout = Layout {
+        workspace: workspace.into(),
+        home: home.clone(),
+        unlisted: Unlisted::Empty { private_home },
+        shown: search.shown,
+        guards: search.guards,
+        ..Layout::default()
+    };
+    for path in [workspace].into_iter().chain(request.repository) {
+        layout.shown.push((path.into(), Content::Host(grants::writable_unless_denied(rules, path))));
+    }
+    for (name, text) in &request.home_files {
+        layout.shown.push((home.join(name), Content::HomeFile { text: text.clone() }));
+    }
+    if system == SystemSource::Host {
+        layout.system = system_folders(&home);
+        if let Some(text) = passwd_with_user(user.env, &home) {
+            layout.shown.push(("/etc/passwd".into(), Content::ReadOnlyFile { text }));
+        }
+    }
+
+    restrictions::apply(&mut layout, user, Some(workspace))?;
+    restrictions::reserve_denied_paths(&mut layout, rules);
+    if rustix::process::geteuid().is_root() {
+        layout.guards.extend(private_files_in_etc()?);
+    }
+    Ok(layout)
+}
+
+/// The toolchains that `user.env` leads to by now, with the guards that must go over them. For a running session.
+pub fn toolchains_again(user: UserContext<'_>, system: SystemSource) -> Result<Layout> {
+    let (workspace, home) = (&user.rules.workspace, real(&user.dirs.home));
+    let mut search = ToolSearch::new(&home, user.untrusted);
+    find_toolchains(&mut search, user, system)?;
+    let (shown, guards) = (search.shown, search.guards);
+    let mut layout = Layout { workspace: workspace.clone(), home, shown, guards, ..Layout::default() };
+    restrictions::apply(&mut layout, user, Some(workspace))?;
+    Ok(layout)
+}
+
+fn find_toolchains(search: &mut ToolSearch<'_>, user: UserContext<'_>, system: SystemSource) -> Result<()> {
+    let layers = real(&user.dirs.of_workspace(&user.rules.workspace)).join("layers");
+    // The host's programs would not run on an image's libraries, so with an image only data is shown.
+    let shows_programs = system == SystemSource::Host;
+    if shows_programs {
+        search.show_version_managers(user.env)?;
+    }
+    search.show_caches_and_settings(user.env, &layers);
+    search.show_certificates(user.env, system)?;
+    if shows_programs {
+        search.show_search_path(user.env)?;
+    }
+    search.shown.retain(|(path, _)| !user.rules.denies_read(path));
+    Ok(())
+}
+
+/// The system folders that this host has, and the symlinks among them, such as `/bin`.
+fn system_folders(home: &Path) -> Vec<(PathBuf, Content)> {
+    let mut search = ToolSearch::new(home, &[]);
+    for folder in SYSTEM_FOLDERS {
+        if let Some(real) = search.locate(Path::new(folder)) {
+            search.shown.push((real, Content::Host(Permission::ReadOnly)));
+        }
+    }
+    search.shown
+}
+
+/// The host's `/etc/passwd` with a line added for the user, if it has none. A directory service such as LDAP cannot be
+/// reached from inside, and many programs fail for a user with no name.
+fn passwd_with_user(env: &Env, home: &Path) -> Option<String> {
+    let (user, group) = (rustix::process::geteuid().to_string(), rustix::process::getegid());
+    let known = std::fs::read_to_string("/etc/passwd").ok()?;
+    if known.lines().any(|line| line.split(':').nth(2) == Some(&user)) {
+        return None;
+    }
+    let name = env.text("USER").unwrap_or("user");
+    Some(format!("{known}{name}:x:{user}:{group}::{}:/bin/sh\n", home.display()))
+}
+
+/// Hides whatever in `/etc` other users may not read. Root owns those files, so it needs no capability to read them.
+fn private_files_in_etc() -> Result<Vec<Guard>> {
+    let too_many = &|| Code::LimitExceeded.with(format_args!("/etc has more than {ENTRY_LIMIT} paths"));
+    let search = Search { root: Path::new("/etc"), depth: usize::MAX, entry_limit: ENTRY_LIMIT, too_many };
+    let found = search.run(|path, kind| {
+        let is_public = kind.is_symlink() || path.symlink_metadata().is_ok_and(|found| found.mode() & 0o004 != 0);
+        if is_public { Verdict::Descend } else { Verdict::Match }
+    })?;
+    Ok(found.matches.iter().map(|path| Guard::hide(path, Rule::NotVisible)).chain(found.unsearchable).collect())
+}

@@ -1,0 +1,59 @@
+//! Which of the host's paths a sandbox shows and guards. `discover` finds this out, and a plan says how to build it.
+
+use crate::protocol::guard::Guard;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// Every path in here is absolute, and leads through no symlink.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    pub unlisted: Unlisted,
+    /// The host's system folders, which the runner needs in order to start.
+    pub system: Vec<(PathBuf, Content)>,
+    pub shown: Vec<(PathBuf, Content)>,
+    pub guards: Vec<Guard>,
+    /// Seals for paths that do not exist, and must not be created.
+    pub absent: Vec<Guard>,
+    /// Where sockets that the host listens on may be connected to.
+    pub host_sockets: Vec<PathBuf>,
+}
+
+/// What a sandbox has at the paths that the layout does not list.
+#[derive(Clone, Debug, Default)]
+pub enum Unlisted {
+    /// Nothing, except that `private_home` stands in for the home folder.
+    Empty { private_home: PathBuf },
+    /// The host's own files, read-only.
+    #[default]
+    Host,
+}
+
+/// What commands find at a path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    /// The host's own file or folder.
+    Host(Permission),
+    /// The host's package cache. Writes go to the private folder `layer`.
+    Cache {
+        layer: PathBuf,
+    },
+    Symlink {
+        to: PathBuf,
+    },
+    /// A read-only file in place of the host's.
+    ReadOnlyFile {
+        text: String,
+    },
+    /// An ordinary file in the private home, written afresh at each start.
+    HomeFile {
+        text: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum Permission {
+    ReadOnly,
+    Writable,
+}

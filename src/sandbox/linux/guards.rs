@@ -1,0 +1,123 @@
+//! Places guards by mounting over their paths. Placing one twice changes nothing, except that a pin is mounted again.
+
+use super::mounts;
+use super::staging::Staging;
+use crate::protocol::error::Context;
+use crate::protocol::guard::{Action, Guard};
+use crate::protocol::{Code, Result};
+use crate::sys::dir::{self, Dir, is_folder, unrooted};
+use crate::sys::mount::{self, READ_ONLY, Reach};
+use rustix::fs::OFlags;
+use rustix::mount::UnmountFlags;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+/// The caller must be in the sandbox's mount namespace, with every capability over it. `root` is the sandbox's root.
+///
+/// Success does not prove that every guard is in place: only the verifier can say that.
+pub fn place(root: &Dir, guards: &[Guard]) -> Result<()> {
+    let mut placer = Placer { root, staging: Staging::new(root), file_mask: None };
+    for guard in guards {
+        let path = guard.path.path().display();
+        placer.place(guard).or_code(Code::SandboxStartFailed, format_args!("guard {path}"))?;
+    }
+    Ok(())
+}
+
+/// Whether `fd` is a mask: the unreadable file or folder that `Hide` mounts over a path.
+pub fn is_mask(fd: impl AsFd) -> io::Result<bool> {
+    let is_unreadable = rustix::fs::fstat(&fd)?.st_mode & 0o666 == 0;
+    Ok(is_unreadable && is_sealed(&fd)? && rustix::fs::fstatfs(&fd)?.f_type == libc::TMPFS_MAGIC as rustix::fs::FsWord)
+}
+
+pub fn is_sealed(fd: impl AsFd) -> io::Result<bool> {
+    Ok(mount::is_mount_point(&fd)? && mount::is_read_only(&fd)?)
+}
+
+/// Whether `error` means that a path has gone, or now leads through a file or a symlink.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
+}
+
+struct Placer<'a> {
+    root: &'a Dir,
+    staging: Staging<'a>,
+    /// The mask of the last file that was hidden, which is bound again for the next.
+    file_mask: Option<OwnedFd>,
+}
+
+impl Placer<'_> {
+    fn place(&mut self, guard: &Guard) -> io::Result<()> {
+        let path = guard.path.path();
+        let target = match self.root.open_at(unrooted(path), OFlags::PATH) {
+            Ok(target) => target,
+            Err(error) if is_gone(&error) => return Ok(()),
+            // Capabilities do not open a folder whose owner or group the sandbox does not map. Whether a command could
+            // open that folder is for the verifier to judge.
+            Err(error) if error.raw_os_error() == Some(libc::EACCES) => return Ok(()),
+            Err(error) => return Err(error),
+        };
+        let outcome = match &guard.action {
+            Action::Hide { .. } if is_mask(&target)? => Ok(()),
+            Action::Hide { keep } if is_folder(&target)? => self.hide_folder(path, &target, keep),
+            Action::Hide { .. } => self.hide_file(&target),
+            Action::Seal if is_sealed(&target)? => Ok(()),
+            Action::Seal => mount::attach(read_only_bind(&target)?, &target),
+            Action::Pin => self.pin(&target),
+            Action::Reveal if is_mask(&target)? => self.unmount(path),
+            Action::Reveal => Ok(()),
+        };
+        // A path that is removed at this very moment needs no guard.
+        if outcome.is_err() && rustix::fs::fstat(&target)?.st_nlink == 0 { Ok(()) } else { outcome }
+    }
+
+    fn hide_file(&mut self, target: &OwnedFd) -> io::Result<()> {
+        // Binding fails if the host has replaced the last hidden file meanwhile, which detaches its mask.
+        let mask = match self.file_mask.as_ref().map(mount::bind) {
+            Some(Ok(mask)) => mask,
+            _ => self.staging.file(0, "")?,
+        };
+        mount::attach(&mask, target)?;
+        self.file_mask = Some(mask);
+        Ok(())
+    }
+
+    /// Covers the folder with an empty tmpfs, and binds the paths in `keep` back into that.
+    fn hide_folder(&self, path: &Path, target: &OwnedFd, keep: &[PathBuf]) -> io::Result<()> {
+        let mask = Dir::from(mounts::tmpfs(1, if keep.is_empty() { "0" } else { "111" })?);
+        let mut kept = Vec::new();
+        for inner in keep {
+            let Ok(below) = inner.strip_prefix(path) else { continue };
+            let Ok(source) = self.root.open_at(unrooted(inner), OFlags::PATH) else { continue };
+            kept.push((mounts::make_mount_point(&mask, below, &source)?, mount::bind(source)?));
+        }
+        mount::restrict(&mask, READ_ONLY, Reach::Top)?;
+        mount::attach(&mask, target)?;
+        kept.into_iter().try_for_each(|(point, source)| mount::attach(source, point))
+    }
+
+    /// The kernel refuses to rename or remove a folder that is a mount point anywhere in the namespace. Mounting on
+    /// the folder where it stands would make each rename into or out of it fail with EXDEV. So the folder is bound to
+    /// a place that no command can enter, and mounted on there.
+    fn pin(&mut self, target: &OwnedFd) -> io::Result<()> {
+        let bound = read_only_bind(target)?;
+        let point = self.staging.pin_mount_point()?;
+        let cover = read_only_bind(&point)?;
+        mount::attach(&bound, point)?;
+        mount::attach(cover, bound)
+    }
+
+    fn unmount(&self, path: &Path) -> io::Result<()> {
+        // The call takes no descriptor, so it is given a bare name, which can lead through no symlink.
+        let (parent, name) = dir::split(unrooted(path))?;
+        rustix::process::fchdir(self.root.dir(parent)?)?;
+        Ok(rustix::mount::unmount(name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?)
+    }
+}
+
+fn read_only_bind(source: impl AsFd) -> io::Result<OwnedFd> {
+    let bound = mount::bind(source)?;
+    mount::restrict(&bound, READ_ONLY, Reach::Tree)?;
+    Ok(bound)
+}

@@ -1,0 +1,133 @@
+//! The monitor: one small process for each sandbox, outside it. It has the backend build the sandbox, changes its mounts
+//! on request, and cleans up when either the sandbox or its owner has gone.
+//!
+//! Its standard input is a channel to its owner. The first frame is a `StartRequest`, answered with
+//! `Result<StartReply>`. Every later frame is an `Amendment`, answered with `Result<()>`.
+
+use super::backends::AnyBackend;
+use super::cgroup::CgroupFolder;
+use super::namespaces::Namespaces;
+use super::placeholder::Placeholders;
+use super::plan::{Amendment, Plan};
+use crate::protocol::error::Context;
+use crate::protocol::limits::INTERNAL_STEP;
+use crate::protocol::runner::MAX_RUNNER_FRAME;
+use crate::protocol::{Code, Result};
+use crate::sandbox::backend::{Inspection, RunnerChannel};
+use crate::services::budget::StartBudget;
+use crate::sys::channel::Channel;
+use crate::sys::{self, best_effort, wait};
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::PidfdFlags;
+use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+const FAILED: Code = Code::SandboxStartFailed;
+
+#[derive(Serialize, Deserialize)]
+pub struct StartRequest {
+    pub backend: AnyBackend,
+    pub plan: Plan,
+    /// What is left of the start-up budget.
+    pub time_left: Duration,
+}
+
+/// The runner's command channel and its network channel come with it, in that order.
+#[derive(Serialize, Deserialize)]
+pub struct StartReply {
+    pub runner_pid: i32,
+    pub inspection: Inspection,
+}
+
+/// What is undone when the monitor ends. Fields drop in this order, so the sandbox has gone before the rest is removed.
+#[derive(Default)]
+struct Cleanup {
+    sandbox: Option<Box<dyn Any>>,
+    cgroup: Option<CgroupFolder>,
+    placeholders: Placeholders,
+}
+
+struct BuiltSandbox {
+    namespaces: Namespaces,
+    /// Becomes readable when the runner exits.
+    runner_exit: OwnedFd,
+    reply: StartReply,
+    channels: Vec<OwnedFd>,
+}
+
+pub fn run() -> Result<()> {
+    let mut owner = detach_from_owner()?;
+    let (request, _) = owner.receive_by::<StartRequest>(Some(step_deadline())).doing("read the plan")?;
+
+    // The owner says nothing while it waits, so a readable channel means that it has hung up.
+    let budget = StartBudget { deadline: Instant::now() + request.time_left, report: &|_| !wait::is_readable(&owner) };
+    let mut cleanup = Cleanup::default();
+    let built = match build(request, &mut cleanup, budget) {
+        Ok(built) => built,
+        Err(error) if error.code == Code::Cancelled => return Ok(()),
+        Err(error) => {
+            return owner.send_by(&Result::<StartReply>::Err(error), vec![], step_deadline()).doing("report a failure");
+        }
+    };
+    owner.send_by(&Result::Ok(built.reply), built.channels, step_deadline()).doing("report the sandbox")?;
+    sys::release_free_memory();
+
+    serve_amendments(&mut owner, &built.namespaces, &built.runner_exit)
+}
+
+/// Lets go of everything inherited from the owner except the channel to it, which is returned.
+fn detach_from_owner() -> Result<Channel> {
+    sys::process::close_inherited();
+    let owner = Channel::new(sys::process::take_stdin().doing("take the channel")?);
+    rustix::process::chdir("/").doing("leave the caller's folder")?;
+    sys::signal::reset_inherited();
+    best_effort(rustix::thread::set_name(c"realm"), "the name is only for `ps`");
+    // A signal to the owner's process group must not stop the clean-up.
+    best_effort(rustix::process::setsid(), "it fails only for a process that already leads a group");
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    Ok(owner)
+}
+
+fn build(request: StartRequest, cleanup: &mut Cleanup, budget: StartBudget<'_>) -> Result<BuiltSandbox> {
+    let StartRequest { backend, plan, .. } = request;
+    for path in &plan.placeholders {
+        cleanup.placeholders.reserve(path).or_code(FAILED, format_args!("reserve {}", path.display()))?;
+    }
+
+    let (channel, theirs) = Channel::pair().or_code(FAILED, "make a channel")?;
+    let mut channel = channel.accepting_at_most(MAX_RUNNER_FRAME);
+    let instance = backend.as_backend().start(&plan, RunnerChannel { ours: &mut channel, theirs }, budget)?;
+    cleanup.sandbox = Some(instance.teardown);
+    let runner = instance.runner;
+    let runner_exit = rustix::process::pidfd_open(runner, PidfdFlags::empty()).or_code(FAILED, "watch the runner")?;
+    let namespaces = Namespaces::open(runner)?;
+
+    if let Some(cgroup) = &plan.cgroup {
+        cleanup.cgroup = cgroup.create_around(runner).or_code(FAILED, "set limits in a cgroup")?;
+    }
+
+    // The sandbox is complete, so the runner may now restrict itself. It answers the owner, with its probes.
+    channel.send_by(&plan.setup(), vec![], step_deadline()).or_code(FAILED, "set up the runner")?;
+    let commands = channel.as_fd().try_clone_to_owned().or_code(FAILED, "share a channel")?;
+    let reply = StartReply { runner_pid: runner.as_raw_pid(), inspection: instance.inspection };
+    Ok(BuiltSandbox { namespaces, runner_exit, reply, channels: vec![commands, instance.network] })
+}
+
+/// Returns when the runner has exited or the owner has hung up.
+fn serve_amendments(owner: &mut Channel, namespaces: &Namespaces, runner_exit: &OwnedFd) -> Result<()> {
+    loop {
+        let mut fds = [PollFd::new(owner, PollFlags::IN), PollFd::new(runner_exit, PollFlags::IN)];
+        wait::any(&mut fds, None).doing("wait")?;
+        if wait::is_readable(runner_exit) {
+            return Ok(());
+        }
+        let Ok((amendment, _)) = owner.receive_by::<Amendment>(Some(step_deadline())) else { return Ok(()) };
+        owner.send_by(&namespaces.amend(&amendment), vec![], step_deadline()).doing("report an amendment")?;
+    }
+}
+
+fn step_deadline() -> Instant {
+    Instant::now() + INTERNAL_STEP
+}

@@ -1,0 +1,28 @@
+//! Paths that have a fixed meaning in every sandbox.
+
+/// Realm's own folder, which commands see read-only.
+pub const REALM_FOLDER: &str = "/run/realm";
+pub const RUNNER: &str = "/run/realm/runner";
+/// The temporary folder of a sandbox whose `/tmp` is the host's.
+pub const PRIVATE_TMP: &str = "/run/tmp";
+/// Where a process in an OpenShell sandbox connects to the monitor. It is removed before any command runs.
+pub const MONITOR_SOCKET: &str = "/run/realm-monitor/socket";
+
+/// The operating system's folders. A sandbox has the host's, read-only, or else an image's.
+pub const SYSTEM_FOLDERS: [&str; 15] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/opt",
+    "/sys",
+    "/snap",
+    "/nix/store",
+    "/gnu/store",
+    "/run/current-system",
+    "/var/lib/dpkg",
+];

@@ -1,0 +1,69 @@
+//! The handle of a running sandbox: it adds guards and mounts, explains denials, and ends the sandbox.
+
+use super::discover;
+use super::explain::DenialReporter;
+use super::linux::monitor_handle::MonitorHandle;
+use super::linux::placeholder;
+use super::linux::plan::{Amendment, Plan};
+use super::spec::UserContext;
+use super::workload::AgentosVm;
+use crate::protocol::Result;
+use crate::protocol::denial::SettingsKind;
+use crate::protocol::guard::Guard;
+use std::path::{Path, PathBuf};
+
+/// Dropping it ends the sandbox at once. `stop` first lets an AgentOS VM shut down.
+pub struct Sandbox {
+    vm: Option<AgentosVm>,
+    monitor: MonitorHandle,
+    plan: Plan,
+    settings: SettingsKind,
+}
+
+impl Sandbox {
+    pub(super) fn new(monitor: MonitorHandle, plan: Plan, vm: Option<AgentosVm>, settings: SettingsKind) -> Self {
+        Self { vm, monitor, plan, settings }
+    }
+
+    /// Returns once `guards` have been read back. After an error the sandbox is not guarded, and must be stopped.
+    pub fn place(&mut self, guards: Vec<Guard>) -> Result<()> {
+        self.monitor.amend(Amendment { mounts: Vec::new(), guards }, &self.plan)
+    }
+
+    /// Shows the toolchains that `user.env` leads to and that are not shown yet. After an error the sandbox must be
+    /// stopped.
+    pub fn show_new_toolchains(&mut self, user: UserContext<'_>) -> Result<()> {
+        let mut found = discover::session::toolchains_again(user, self.plan.provided.system)?;
+        // A new mount would cover whatever is already mounted at or below its path.
+        found.shown.retain(|(path, _)| !self.plan.has_mount_within(path));
+        let mounts = self.plan.show(found.shown);
+        let guards = self.plan.add_guards(found.guards);
+        self.monitor.amend(Amendment { mounts, guards }, &self.plan)
+    }
+
+    /// Whether commands find the host's own file at `path`, unless a guard hides it.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.plan.enclosing(path).kind.shows_host()
+    }
+
+    /// The empty folders that stand on the host in place of paths that must not be created.
+    pub fn placeholders(&self) -> &[PathBuf] {
+        &self.plan.placeholders
+    }
+
+    /// `guards` are those that the caller tracks itself, as they are at this moment.
+    pub fn denial_reporter<'a>(&'a self, guards: &'a [Guard]) -> DenialReporter<'a> {
+        DenialReporter { plan: &self.plan, guards, settings: self.settings }
+    }
+
+    /// Returns once every process in the sandbox has gone.
+    pub fn stop(self) -> Result<()> {
+        let stopped = self.vm.map_or(Ok(()), AgentosVm::stop);
+        drop(self.monitor);
+        // The monitor has removed these, unless it was killed.
+        for path in &self.plan.placeholders {
+            placeholder::sweep(path);
+        }
+        stopped
+    }
+}
