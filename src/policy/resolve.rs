@@ -45,10 +45,6 @@ fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option
     Some(())
 }
 
-pub fn is_inside(path: &Path, folder: &Path) -> bool {
-    path.starts_with(folder)
-}
-
 pub fn is_inside_any(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }

@@ -2,7 +2,6 @@
 
 use super::cgroup::Cgroup;
 use crate::policy::Limits;
-use crate::policy::resolve::is_inside;
 use crate::protocol::guard::Guard;
 use crate::protocol::runner::{ProcessLimits, Restriction, Setup};
 use crate::protocol::{Code, Result};
@@ -141,7 +140,8 @@ impl From<Content> for MountKind {
 impl Plan {
     /// The mount that `path` lies on.
     pub fn enclosing(&self, path: &Path) -> &Mount {
-        let holds = |mount: &&Mount| is_inside(path, &mount.target) && !matches!(mount.kind, MountKind::Symlink { .. });
+        let holds =
+            |mount: &&Mount| path.starts_with(&mount.target) && !matches!(mount.kind, MountKind::Symlink { .. });
         self.mounts.iter().rfind(holds).unwrap_or(&self.mounts[0])
     }
 
