@@ -13,6 +13,8 @@ mod everyday;
 mod exec;
 mod faults;
 mod frozen_daemon;
+#[path = "../../fuzz/parsers.rs"]
+mod fuzz_target;
 mod git;
 mod history;
 mod hosts;

@@ -1,17 +1,17 @@
-//! Every parser that Realm wrote itself. The first byte of an input picks one.
+//! What the fuzzer runs: every parser that Realm wrote itself. The test suite includes this file, so it keeps compiling.
 
-#![no_main]
-
-use realm::protocol::control::ToDaemon;
-use realm::protocol::runner::{FromNetwork, FromRunner, VmHealth};
-use realm::protocol::stored;
 use realm::egress::proxy::{self, Protocol, Step};
-use realm::workspace::history::journal::{Change, Header};
+use realm::frontends::rpc::MessageReader;
 use realm::policy::config::AndaUrl;
 use realm::policy::hosts::{AllowRule, Host};
 use realm::policy::image::PinnedImage;
 use realm::policy::{Policy, json_file};
+use realm::protocol::control::ToDaemon;
+use realm::protocol::json::{self, JsonError};
+use realm::protocol::runner::{FromNetwork, FromRunner, VmHealth};
+use realm::protocol::stored;
 use realm::sys::channel::{MAX_FRAME, parse_frame};
+use realm::workspace::history::journal::{Change, Header};
 use std::path::Path;
 
 fn frames(bytes: &[u8]) {
@@ -56,16 +56,28 @@ fn records(bytes: &[u8]) {
     drop(serde_json::from_slice::<Vec<Change>>(bytes));
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+/// The bounded parser must agree with `serde_json` on everything within its limits.
+fn json_rpc(bytes: &[u8]) {
+    drop(MessageReader::default().feed(bytes));
+    match json::parse_bounded(bytes) {
+        Err(JsonError::TooManyValues) => {}
+        parsed => assert_eq!(parsed.ok(), serde_json::from_slice(bytes).ok()),
+    }
+}
+
+/// The first byte of `input` picks the parser.
+pub fn parse(input: &[u8]) {
     let Some((choice, bytes)) = input.split_first() else { return };
     match choice % 8 {
         0 => frames(bytes),
         1 => proxy_request(&Protocol::Unknown, bytes),
         2 => proxy_request(&Protocol::Socks, bytes),
-        3 => drop(realm::frontends::rpc::Reader::default().feed(bytes)),
+        3 => json_rpc(bytes),
         4 => hosts(&String::from_utf8_lossy(bytes)),
         5 => records(bytes),
         6 => drop((json_file::decode(bytes), Policy::parse(bytes, Path::new("")))),
-        _ => drop(realm::services::audit::redact::command(&[String::from_utf8_lossy(bytes).into()], &["a known value"])),
+        _ => {
+            drop(realm::services::audit::redact::command(&[String::from_utf8_lossy(bytes).into()], &["a known value"]))
+        }
     }
-});
+}
