@@ -16,7 +16,7 @@ pub struct Cli {
     #[command(flatten)]
     pub global: GlobalArgs,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ pub struct GlobalArgs {
 // With `defer`, clap builds the arguments of the chosen command only.
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub enum CliCommand {
     /// Run a command in the sandbox, starting it if need be
     #[command(after_help = examples!("realm exec -- cargo test", "realm exec --timeout 60 -e RUST_LOG=debug -- cargo run"))]
     Exec(ExecArgs),

@@ -65,7 +65,7 @@ pub fn parse_frame(bytes: &[u8], limit: usize) -> Result<Option<Frame<'_>>, Chan
     Ok(bytes.get(HEADER..HEADER + size).map(|body| Frame { body, fds: fds.into() }))
 }
 
-struct Outgoing {
+struct PendingWrite {
     bytes: Vec<u8>,
     sent: usize,
     fds: Vec<OwnedFd>,
@@ -77,7 +77,7 @@ pub struct Channel {
     limit: usize,
     inbox: Vec<u8>,
     inbox_fds: VecDeque<OwnedFd>,
-    outbox: VecDeque<Outgoing>,
+    outbox: VecDeque<PendingWrite>,
     /// The unsent bytes in `outbox`.
     backlog: usize,
 }
@@ -126,7 +126,7 @@ impl Channel {
                 last.bytes.extend(bytes);
                 last.fds = fds;
             }
-            _ => self.outbox.push_back(Outgoing { bytes, sent: 0, fds }),
+            _ => self.outbox.push_back(PendingWrite { bytes, sent: 0, fds }),
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ mod policy;
 mod setup;
 mod state;
 
-use super::args::{Cli, Command, HookHost};
+use super::args::{Cli, CliCommand, HookHost};
 use super::invocation::Invocation;
 use super::{acp, doctor, hooks, install, mcp, print, run};
 use crate::protocol::control::Env;
@@ -30,12 +30,12 @@ const REALM_FAILED: u8 = 125;
 /// Returns the exit status.
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
     let Cli { global, command } = Cli::parse_from(arguments);
-    let relays_command = matches!(command, Command::Exec(_) | Command::Shell | Command::Run(_));
+    let relays_command = matches!(command, CliCommand::Exec(_) | CliCommand::Shell | CliCommand::Run(_));
     let error_format = match command {
-        Command::Call { .. } => ErrorFormat::JsonOnStdout,
+        CliCommand::Call { .. } => ErrorFormat::JsonOnStdout,
         _ if !global.json => ErrorFormat::Text,
         // Standard output belongs to the sandboxed command, or to the protocol.
-        Command::Exec(_) | Command::Shell | Command::Run(_) | Command::Mcp | Command::Acp { .. } => {
+        CliCommand::Exec(_) | CliCommand::Shell | CliCommand::Run(_) | CliCommand::Mcp | CliCommand::Acp { .. } => {
             ErrorFormat::JsonOnStderr
         }
         _ => ErrorFormat::JsonOnStdout,
@@ -53,52 +53,52 @@ pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
 }
 
 /// The name under which the audit log records this command's calls.
-fn surface(command: &Command) -> &'static str {
+fn surface(command: &CliCommand) -> &'static str {
     match command {
-        Command::Mcp => "mcp",
-        Command::Acp { .. } => "acp",
-        Command::OmpHook | Command::Hook { .. } => "hook",
+        CliCommand::Mcp => "mcp",
+        CliCommand::Acp { .. } => "acp",
+        CliCommand::OmpHook | CliCommand::Hook { .. } => "hook",
         _ => "cli",
     }
 }
 
 /// Returns the exit status. `invocation` is an error when, for example, HOME is not set. Most commands then fail, but a
 /// hook must still print a verdict, and `link`, `completions` and `man` do not need it.
-fn dispatch(command: Command, invocation: Result<Invocation>) -> Result<u8> {
+fn dispatch(command: CliCommand, invocation: Result<Invocation>) -> Result<u8> {
     match command {
         // These choose their own exit status.
-        Command::Exec(args) => return exec::exec(&invocation?, args),
-        Command::Shell => return exec::shell(&invocation?),
-        Command::Run(args) => return run::run(&invocation?, &args),
-        Command::Status { all: false } => return lifecycle::status(&invocation?),
-        Command::Status { all: true } => return lifecycle::status_all(&invocation?),
-        Command::Doctor => return Ok(doctor::run(&invocation?)),
-        Command::Acp { agent } => return acp::run(&invocation?, &agent),
-        Command::OmpHook | Command::Hook { host: HookHost::Omp } => return Ok(hooks::omp::run(invocation)),
-        Command::Hook { host: HookHost::ClaudeCode } => return Ok(hooks::claude_code::run(invocation)),
+        CliCommand::Exec(args) => return exec::exec(&invocation?, args),
+        CliCommand::Shell => return exec::shell(&invocation?),
+        CliCommand::Run(args) => return run::run(&invocation?, &args),
+        CliCommand::Status { all: false } => return lifecycle::status(&invocation?),
+        CliCommand::Status { all: true } => return lifecycle::status_all(&invocation?),
+        CliCommand::Doctor => return Ok(doctor::run(&invocation?)),
+        CliCommand::Acp { agent } => return acp::run(&invocation?, &agent),
+        CliCommand::OmpHook | CliCommand::Hook { host: HookHost::Omp } => return Ok(hooks::omp::run(invocation)),
+        CliCommand::Hook { host: HookHost::ClaudeCode } => return Ok(hooks::claude_code::run(invocation)),
 
-        Command::Up | Command::Retry => lifecycle::up(&invocation?)?,
-        Command::Down { all: false } => lifecycle::down(&invocation?)?,
-        Command::Down { all: true } => lifecycle::down_all(&invocation?)?,
-        Command::Restart => lifecycle::restart(&invocation?)?,
-        Command::Allow(args) => network::allow(&invocation?, args)?,
-        Command::Port(args) => network::port(&invocation?, &args)?,
-        Command::History(args) => history::list(&invocation?, &args)?,
-        Command::Checkpoint { name } => history::checkpoint(&invocation?, name)?,
-        Command::Diff(args) => diff::diff(&invocation?, args)?,
-        Command::Undo(args) => history::undo(&invocation?, args)?,
-        Command::Log(args) => log::show(&invocation?, &args)?,
-        Command::Call { tool, input } => call::call(&invocation?, &tool, input)?,
-        Command::Policy(command) => policy::run(&invocation?, command)?,
-        Command::Wrap(args) => run::wrap(&invocation?, args)?,
-        Command::Install(args) => install::install(&invocation?, &args)?,
-        Command::Uninstall(args) => install::uninstall(&invocation?, &args)?,
-        Command::Mcp => mcp::run(&invocation?)?,
-        Command::State(args) => state::run(&invocation?, &args)?,
-        Command::Link => setup::link()?,
-        Command::Completions { shell } => setup::completions(shell),
-        Command::Man { into } => setup::man(&into)?,
-        Command::Daemon { idle_seconds } => {
+        CliCommand::Up | CliCommand::Retry => lifecycle::up(&invocation?)?,
+        CliCommand::Down { all: false } => lifecycle::down(&invocation?)?,
+        CliCommand::Down { all: true } => lifecycle::down_all(&invocation?)?,
+        CliCommand::Restart => lifecycle::restart(&invocation?)?,
+        CliCommand::Allow(args) => network::allow(&invocation?, args)?,
+        CliCommand::Port(args) => network::port(&invocation?, &args)?,
+        CliCommand::History(args) => history::list(&invocation?, &args)?,
+        CliCommand::Checkpoint { name } => history::checkpoint(&invocation?, name)?,
+        CliCommand::Diff(args) => diff::diff(&invocation?, args)?,
+        CliCommand::Undo(args) => history::undo(&invocation?, args)?,
+        CliCommand::Log(args) => log::show(&invocation?, &args)?,
+        CliCommand::Call { tool, input } => call::call(&invocation?, &tool, input)?,
+        CliCommand::Policy(command) => policy::run(&invocation?, command)?,
+        CliCommand::Wrap(args) => run::wrap(&invocation?, args)?,
+        CliCommand::Install(args) => install::install(&invocation?, &args)?,
+        CliCommand::Uninstall(args) => install::uninstall(&invocation?, &args)?,
+        CliCommand::Mcp => mcp::run(&invocation?)?,
+        CliCommand::State(args) => state::run(&invocation?, &args)?,
+        CliCommand::Link => setup::link()?,
+        CliCommand::Completions { shell } => setup::completions(shell),
+        CliCommand::Man { into } => setup::man(&into)?,
+        CliCommand::Daemon { idle_seconds } => {
             crate::daemon::run(invocation?.dirs, Duration::from_secs(idle_seconds.into()))?;
         }
     }

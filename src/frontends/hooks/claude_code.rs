@@ -55,13 +55,13 @@ struct HookOutput {
 struct PreToolUseOutput {
     hook_event_name: &'static str,
     #[serde(flatten)]
-    permission: Option<Permission>,
+    permission: Option<PermissionDecision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     updated_input: Option<Value>,
 }
 
 #[derive(Serialize)]
-struct Permission {
+struct PermissionDecision {
     /// `deny` or `ask`.
     #[serde(rename = "permissionDecision")]
     decision: &'static str,
@@ -97,8 +97,8 @@ fn start_realm(invocation: &Invocation, folder: &Path) -> HookOutput {
     HookOutput { hook_specific_output: None, system_message: Some(message) }
 }
 
-fn pre_tool_use_output(decision: HookDecision, users_rule: Option<Permission>) -> HookOutput {
-    let refusal = decision.reason().map(|reason| Permission { decision: "deny", reason });
+fn pre_tool_use_output(decision: HookDecision, users_rule: Option<PermissionDecision>) -> HookOutput {
+    let refusal = decision.reason().map(|reason| PermissionDecision { decision: "deny", reason });
     let output = PreToolUseOutput {
         hook_event_name: "PreToolUse",
         permission: refusal.or(users_rule),
@@ -130,7 +130,7 @@ fn is_plan_file(invocation: &Invocation, path: &str) -> bool {
 
 /// The user's `deny` or `ask` rule for a shell command, if one matches. Claude Code would match its rules against the
 /// wrapped command, and so would pass one that the user wanted to be asked about.
-fn matching_user_rule(invocation: &Invocation, call: &ToolUse<'_>) -> Option<Permission> {
+fn matching_user_rule(invocation: &Invocation, call: &ToolUse<'_>) -> Option<PermissionDecision> {
     let command = call.input["command"].as_str()?;
     let project = invocation.env().path("CLAUDE_PROJECT_DIR").unwrap_or_else(|| call.folder.into()).join(".claude");
     let files = [
@@ -146,7 +146,7 @@ fn matching_user_rule(invocation: &Invocation, call: &ToolUse<'_>) -> Option<Per
             if let Some(rule) =
                 strings_at(&settings["permissions"], &[decision]).find(|rule| rule_matches(rule, command))
             {
-                return Some(Permission { decision, reason: format!("your permission rule {rule} applies") });
+                return Some(PermissionDecision { decision, reason: format!("your permission rule {rule} applies") });
             }
         }
     }
