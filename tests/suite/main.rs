@@ -29,6 +29,7 @@ mod project;
 mod rpc_peer;
 mod secrets;
 mod stalls;
+mod structure;
 mod terminal;
 mod tools;
 mod upgrade;
