@@ -1,4 +1,6 @@
-//! A workspace on a mount that has stopped answering. The mount is FUSE, in a mount namespace of the test's own.
+//! The daemon's loop does no filesystem work, so a mount that stalls holds up only its own workspace.
+//!
+//! The mount is FUSE, in a mount namespace of the test's own.
 
 use crate::world::*;
 
@@ -58,6 +60,61 @@ fn a_call_whose_file_work_stalls_gets_a_typed_error() {
     let [_, stalled, read] = ran.out.lines().collect::<Vec<_>>()[..] else { panic!("{ran:?}") };
     assert!(stalled.contains("TOOL_TIMEOUT") && stalled.contains("a mount that has stalled"), "{ran:?}");
     assert!(read.contains(r#""content":"text\n""#), "{ran:?}");
+}
+
+#[test]
+fn a_write_that_timed_out_before_it_began_never_happens() {
+    let script = r#"
+        $R -C $slow up
+        $R -C $slow history
+        stall
+        $R -C $slow call list '{}' > /dev/null &
+        until $R log --all | grep -q 'call    list'; do sleep 0.02; done
+        $R -C $slow call write '{"path": "late", "content": ""}'
+        resume
+        $R -C $slow call write '{"path": "prompt", "content": ""}' > /dev/null
+        ls $slow"#;
+    let Some(ran) = beside_a_mount(600, script) else { return };
+
+    let [_, refused, listed] = ran.out.lines().collect::<Vec<_>>()[..] else { panic!("{ran:?}") };
+    assert!(refused.contains("TOOL_TIMEOUT"), "{ran:?}");
+    assert_eq!(listed, "prompt");
+}
+
+#[test]
+fn the_event_loop_names_no_file_whatever_the_call() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let world = World::with_repository();
+    // Without `-f` this follows only the first thread, which runs the loop.
+    let mut daemon =
+        world.program("strace", &["-e", "trace=%file,getpid", "-o", "../trace", &binary(), "daemon"]).spawn().unwrap();
+    eventually("it listens", || !world.status()["daemonPid"].is_null());
+    let before = world.read("../trace");
+
+    for call in [
+        "up",
+        "exec -- touch b",
+        r#"call exec '{"argv": ["cat", "missing"], "cwd": "."}'"#,
+        r#"call write '{"path": "c", "content": ""}'"#,
+        "allow example.test",
+        "undo",
+        "status --all",
+        "down",
+        "history",
+    ] {
+        world.host(&format!("$R {call}")).ok();
+    }
+
+    let trace = world.read("../trace");
+    let during: Vec<&str> = trace[before.len()..].lines().collect();
+    assert!(during.iter().any(|line| line.starts_with("getpid")), "nothing was traced");
+    // The C library reads the number of processors when it first needs memory for another thread.
+    let named: Vec<_> = during.iter().filter(|line| line.contains('"') && !line.contains("\"/sys/")).collect();
+    assert_eq!(named, [&""; 0]);
+    world.realm(&["down", "--all"]).ok();
+    assert!(daemon.wait().unwrap().success());
 }
 
 #[test]

@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 /// How many notices, and how many denials, wait for a session's next answer.
@@ -48,6 +48,14 @@ pub struct Call {
     deadline: Option<Instant>,
     /// What its audit records have in common, if it has any.
     record: Option<audit::Record>,
+    alive: Arc<()>,
+}
+
+impl Call {
+    /// For another thread. It can be upgraded until the call has been answered.
+    pub fn unanswered(&self) -> Weak<()> {
+        Arc::downgrade(&self.alive)
+    }
 }
 
 /// What has happened in a session that no caller has been told of.
@@ -77,7 +85,16 @@ impl Calls {
     /// The caller gives it a stage next.
     pub fn add(&mut self, client: Rc<Client>, request: u64, folder: PathBuf) -> CallId {
         self.last_id.0 += 1;
-        let call = Call { client, request, folder, session: None, stage: Stage::Working, deadline: None, record: None };
+        let call = Call {
+            client,
+            request,
+            folder,
+            session: None,
+            stage: Stage::Working,
+            deadline: None,
+            record: None,
+            alive: Arc::new(()),
+        };
         self.table.insert(self.last_id, call);
         self.last_id
     }

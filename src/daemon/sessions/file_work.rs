@@ -14,6 +14,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Weak;
 
 pub struct FileCall {
     pub id: CallId,
@@ -23,9 +24,15 @@ pub struct FileCall {
     pub umask: u32,
     /// For a write that goes ahead although the realm is not active.
     pub warning: Option<String>,
+    pub unanswered: Weak<()>,
 }
 
-pub fn run(workspace: &mut Workspace, FileCall { id, work, folder, umask, warning }: FileCall) -> Result<Value> {
+pub fn run(workspace: &mut Workspace, call: FileCall) -> Result<Value> {
+    let FileCall { id, work, folder, umask, warning, unanswered } = call;
+    // The caller has been told that it timed out. A write or an undo must not begin long afterwards.
+    if unanswered.upgrade().is_none() {
+        return Err(Code::Cancelled.into());
+    }
     Ok(match work {
         FileWork::Read(input) => to_json(workspace.read_files(|files| reading::read(files, &input))?),
         FileWork::List(input) => to_json(workspace.read_files(|files| listing::list(files, &input))?),

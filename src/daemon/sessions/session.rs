@@ -276,7 +276,8 @@ impl Session {
 
     pub fn work_on_files(&mut self, id: CallId, work: FileWork, warning: Option<String>, calls: &mut Calls) {
         let Some(caller) = calls.get(id) else { return };
-        let call = FileCall { id, work, folder: caller.folder.clone(), umask: caller.client.caller.umask, warning };
+        let (folder, umask) = (caller.folder.clone(), caller.client.caller.umask);
+        let call = FileCall { id, work, folder, umask, warning, unanswered: caller.unanswered() };
         let (progress, _) = progress::reporting_to(self.mailbox.wrapping(SessionEvent::Progress));
         self.submit_for(id, Task::Files { call, config: self.config.clone(), progress }, calls);
     }
