@@ -303,32 +303,10 @@ impl Dispatcher {
 
     /// Handles a descriptor that has become ready.
     pub fn ready(&mut self, source: Source) {
-        let calls = &mut self.calls;
         match source {
             Source::Waker => self.read_mailboxes(),
             Source::Drain(id) => self.drains.read(id),
-            Source::Output(id, stream) => {
-                let mut sandboxes = self.sessions.iter_mut().filter_map(Session::sandbox);
-                if let Some(sandbox) = sandboxes.find(|sandbox| sandbox.has_command(id)) {
-                    sandbox.read_output(id, stream, calls);
-                }
-            }
-            Source::Runner(key) => {
-                if let Some(session) = self.sessions.get_mut(key) {
-                    session.read_runner(calls, &mut self.drains);
-                }
-            }
-            Source::Egress(key) => {
-                if let Some(session) = self.sessions.get_mut(key) {
-                    session.poll_egress();
-                }
-            }
-            Source::Inotify(key) => {
-                if let Some(sandbox) = self.sessions.get_mut(key).and_then(Session::sandbox) {
-                    sandbox.note_change();
-                }
-            }
-            Source::Listener | Source::Signals | Source::Client(_) => {}
+            other => self.sessions.ready(other, &mut self.calls, &mut self.drains),
         }
     }
 
@@ -349,10 +327,7 @@ impl Dispatcher {
 
     /// Does what is due after a round of events. Returns the frames to send.
     pub fn end_round(&mut self, now: Instant) -> Vec<Outgoing> {
-        for session in self.sessions.iter_mut().filter(|session| session.deadline().is_some_and(|at| at <= now)) {
-            session.expire(now, &mut self.calls);
-        }
-        self.sessions.remove_ended(&mut self.calls);
+        self.sessions.expire(now, &mut self.calls);
         self.resume_waiting_calls();
         for id in self.calls.overdue(now) {
             self.or_fail(id, |this| this.time_out(id));
@@ -362,18 +337,7 @@ impl Dispatcher {
     }
 
     fn resume_waiting_calls(&mut self) {
-        let sessions = &self.sessions;
-        let can_go_on = self.calls.select(|call| match (&call.stage, call.session.and_then(|key| sessions.get(key))) {
-            (Stage::MoveCheck(_), Some(session)) => !session.is_checking_move(),
-            (Stage::MoveCheckOfAll(_), _) => !sessions.iter().any(Session::is_checking_move),
-            (Stage::AwaitingStop(_) | Stage::AwaitingDown, Some(session)) => session.state() != State::Stopping,
-            (Stage::AwaitingStart(_) | Stage::AtGate(..) | Stage::AwaitingStatus(_), Some(session)) => {
-                session.state() != State::Connecting
-            }
-            (Stage::AwaitingExit, _) => self.have_sessions_ended(),
-            _ => false,
-        });
-        for id in can_go_on {
+        for id in self.calls.select(|call| self.sessions.is_wait_over(call)) {
             self.or_fail(id, |this| this.resume(id));
         }
     }
@@ -462,13 +426,8 @@ impl Dispatcher {
         }
     }
 
-    /// A session whose worker has stalled counts as ended. Its sandbox has gone, and its record is as after a crash.
-    fn have_sessions_ended(&self) -> bool {
-        self.sessions.iter().all(|session| session.has_ended() || session.is_stalled())
-    }
-
     pub fn has_closed(&self) -> bool {
-        self.is_closing && self.have_sessions_ended() && !self.calls.has_unsent_frames()
+        self.is_closing && self.sessions.have_all_ended() && !self.calls.has_unsent_frames()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -477,7 +436,7 @@ impl Dispatcher {
 
     /// When `end_round` next has something to do. With nothing running, that is never.
     pub fn deadline(&self) -> Option<Instant> {
-        self.sessions.iter().filter_map(Session::deadline).chain(self.calls.deadline()).min()
+        self.sessions.deadline().into_iter().chain(self.calls.deadline()).min()
     }
 
     fn session(&mut self, key: SessionKey) -> Result<&mut Session> {

@@ -6,4 +6,4 @@ pub mod stage;
 mod table;
 
 pub use outbox::Outgoing;
-pub use table::{Calls, Client};
+pub use table::{Call, Calls, Client};

@@ -16,7 +16,7 @@ use crate::daemon::commands::Drains;
 use crate::daemon::gate;
 use crate::daemon::ids::{SessionKey, StartId};
 use crate::daemon::machine::{Effect, Event, Machine};
-use crate::daemon::reactor::{Mailbox, Poller};
+use crate::daemon::reactor::{Mailbox, Poller, Source};
 use crate::daemon::record::Record;
 use crate::protocol::control::ToClient;
 use crate::protocol::ids::CallId;
@@ -374,17 +374,23 @@ impl Session {
         }
     }
 
-    pub fn read_runner(&mut self, calls: &mut Calls, drains: &mut Drains) {
-        if let Sandbox::Active { sandbox, .. } = &mut self.sandbox
-            && let Err(error) = sandbox.read_runner(&mut self.worker, calls, drains)
-        {
-            self.apply(Event::Failed(error), calls);
-        }
+    pub fn has_command(&self, id: CallId) -> bool {
+        matches!(&self.sandbox, Sandbox::Active { sandbox, .. } if sandbox.has_command(id))
     }
 
-    pub fn poll_egress(&mut self) {
-        if let Sandbox::Active { sandbox, .. } = &mut self.sandbox {
-            sandbox.poll_egress(&self.audit);
+    /// Handles one of the sandbox's descriptors that has become ready.
+    pub fn ready(&mut self, source: Source, calls: &mut Calls, drains: &mut Drains) {
+        let Sandbox::Active { sandbox, .. } = &mut self.sandbox else { return };
+        match source {
+            Source::Output(id, stream) => sandbox.read_output(id, stream, calls),
+            Source::Egress(_) => sandbox.poll_egress(&self.audit),
+            Source::Inotify(_) => sandbox.note_change(),
+            Source::Runner(_) => {
+                if let Err(error) = sandbox.read_runner(&mut self.worker, calls, drains) {
+                    self.apply(Event::Failed(error), calls);
+                }
+            }
+            Source::Listener | Source::Signals | Source::Waker | Source::Client(_) | Source::Drain(_) => {}
         }
     }
 

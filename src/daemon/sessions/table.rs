@@ -3,12 +3,13 @@
 use super::session::{Session, SessionEvent};
 use super::tasks::moved_or_deleted;
 use crate::daemon::auditor::Auditor;
-use crate::daemon::calls::Calls;
 use crate::daemon::calls::stage::Stage;
+use crate::daemon::calls::{Call, Calls};
+use crate::daemon::commands::Drains;
 use crate::daemon::ids::SessionKey;
 use crate::daemon::lookup::Lookup;
 use crate::daemon::machine::Event;
-use crate::daemon::reactor::{Mailbox, Poller, Waker};
+use crate::daemon::reactor::{Mailbox, Poller, Source, Waker};
 use crate::protocol::limits::SESSIONS;
 use crate::protocol::state::State;
 use crate::protocol::status::Status;
@@ -16,6 +17,7 @@ use crate::protocol::{Code, Result};
 use crate::workspace::WorkspaceConfig;
 use std::collections::BTreeMap;
 use std::sync::mpsc::Receiver;
+use std::time::Instant;
 
 pub enum Match {
     None,
@@ -138,6 +140,47 @@ impl Sessions {
                 && self.iter().all(|session| session.config().path != record.workspace)
         });
         own.chain(failed.map(|record| lookup.dormant_status(&record.workspace, Some(record)))).collect()
+    }
+
+    /// Whether what `call` waits for, if it waits on sessions, has come about.
+    pub fn is_wait_over(&self, call: &Call) -> bool {
+        match (&call.stage, call.session.and_then(|key| self.get(key))) {
+            (Stage::MoveCheck(_), Some(session)) => !session.is_checking_move(),
+            (Stage::MoveCheckOfAll(_), _) => !self.iter().any(Session::is_checking_move),
+            (Stage::AwaitingStop(_) | Stage::AwaitingDown, Some(session)) => session.state() != State::Stopping,
+            (Stage::AwaitingStart(_) | Stage::AtGate(..) | Stage::AwaitingStatus(_), Some(session)) => {
+                session.state() != State::Connecting
+            }
+            (Stage::AwaitingExit, _) => self.have_all_ended(),
+            _ => false,
+        }
+    }
+
+    /// A session whose worker has stalled counts as ended. Its sandbox has gone, and its record is as after a crash.
+    pub fn have_all_ended(&self) -> bool {
+        self.iter().all(|session| session.has_ended() || session.is_stalled())
+    }
+
+    /// Handles a descriptor of a sandbox that has become ready.
+    pub fn ready(&mut self, source: Source, calls: &mut Calls, drains: &mut Drains) {
+        let key = match source {
+            Source::Runner(key) | Source::Egress(key) | Source::Inotify(key) => Some(key),
+            Source::Output(id, _) => self.iter().find(|session| session.has_command(id)).map(Session::key),
+            _ => None,
+        };
+        if let Some(session) = key.and_then(|key| self.table.get_mut(&key)) {
+            session.ready(source, calls, drains);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.iter().filter_map(Session::deadline).min()
+    }
+
+    pub fn expire(&mut self, now: Instant, calls: &mut Calls) {
+        for session in self.iter_mut().filter(|session| session.deadline().is_some_and(|at| at <= now)) {
+            session.expire(now, calls);
+        }
     }
 
     /// Gives the next posted event to its session. Returns false when there is none.
