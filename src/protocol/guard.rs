@@ -15,9 +15,9 @@ pub fn is_placeholder_mode(mode: u32) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
-    /// Cover it with something unreadable. In a folder, the paths in `keep` stay as they were.
+    /// Make the path unreadable. If it is a folder, the paths in `keep` below it stay as they were.
     Hide { keep: Vec<PathBuf> },
-    /// Make it read-only. It can then be neither renamed nor removed.
+    /// Make the path read-only. It can then be neither renamed nor removed.
     Seal,
     /// Keep a folder from being renamed or removed, and leave it writable.
     Pin,

@@ -7,8 +7,8 @@ use super::linux::backends::{self, AnyBackend};
 use super::linux::host::{self, HostFeatures};
 use super::linux::plan::Plan;
 use super::linux::planner;
-use super::linux::start::Unverified;
-use super::running::Sandbox;
+use super::linux::start::UnverifiedSandbox;
+use super::running::SandboxHandle;
 use super::spec::Spec;
 use super::start_permit::StartPermit;
 use super::warning::Warning;
@@ -24,7 +24,7 @@ use std::path::Path;
 
 /// A verified sandbox, and the means to use it.
 pub struct Launched {
-    pub sandbox: Sandbox,
+    pub sandbox: SandboxHandle,
     /// Takes the commands to run.
     pub runner: Channel,
     /// Brings the commands' connections, for an `Egress` to decide.
@@ -79,7 +79,7 @@ pub fn launch(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<Launched> {
     }
 
     Ok(Launched {
-        sandbox: Sandbox::new(verified.monitor, plan, vm, spec.visibility.settings_kind()),
+        sandbox: SandboxHandle::new(verified.monitor, plan, vm, spec.visibility.settings_kind()),
         runner: verified.runner,
         network: verified.network,
         runner_pid: verified.runner_pid,
@@ -99,14 +99,14 @@ fn start(
     spec: &Spec<'_>,
     budget: StartBudget<'_>,
     warnings: &mut Vec<Warning>,
-) -> Result<Unverified> {
+) -> Result<UnverifiedSandbox> {
     let this_program = Path::new(host::THIS_PROGRAM);
-    let refusal = match Unverified::start(backend, plan, this_program, budget) {
+    let refusal = match UnverifiedSandbox::start(backend, plan, this_program, budget) {
         Err(error) if error.code == Code::NamespacesUnavailable => error,
         outcome => return outcome,
     };
     if let Some(fallback) = backends::fallback(spec)
-        && let Ok(started) = Unverified::start(fallback, plan, this_program, budget)
+        && let Ok(started) = UnverifiedSandbox::start(fallback, plan, this_program, budget)
     {
         warnings.push(Warning::FellBackToBubblewrap);
         return Ok(started);

@@ -13,14 +13,14 @@ use crate::protocol::guard::Guard;
 use std::path::{Path, PathBuf};
 
 /// Dropping it ends the sandbox at once. `stop` first lets an AgentOS VM shut down.
-pub struct Sandbox {
+pub struct SandboxHandle {
     vm: Option<AgentosVm>,
     monitor: MonitorHandle,
     plan: Plan,
     settings: SettingsKind,
 }
 
-impl Sandbox {
+impl SandboxHandle {
     pub(super) fn new(monitor: MonitorHandle, plan: Plan, vm: Option<AgentosVm>, settings: SettingsKind) -> Self {
         Self { vm, monitor, plan, settings }
     }

@@ -31,7 +31,7 @@ pub fn pass_as_third(command: &mut Command, fd: OwnedFd) {
     unsafe { command.pre_exec(place) };
 }
 
-/// Starts `command` in a process group of its own, for `end`.
+/// Starts `command` in a process group of its own, so that `end` can kill its children with it.
 pub fn start(command: &mut Command) -> io::Result<Child> {
     command.process_group(0).spawn()
 }
@@ -60,6 +60,7 @@ pub fn run_watched(
     Ok(Output { status: child.wait()?, stdout, stderr })
 }
 
+/// Reads the child's standard output and standard error until it exits.
 fn collect(
     child: &mut Child,
     deadline: Option<Instant>,
@@ -78,7 +79,9 @@ fn collect(
             return Err(io::ErrorKind::TimedOut.into());
         } else if now >= tick {
             tick = now + TICK;
-            watch(&output[1]).then_some(()).ok_or(io::ErrorKind::Interrupted)?;
+            if !watch(&output[1]) {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
         }
         // A grandchild may hold the pipes open, so the end is the child's exit with nothing left to read.
         let mut finished = wait::is_readable(&exit);
@@ -107,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn a_helper_that_hangs_or_floods_is_stopped_and_a_sound_one_is_heard() {
+    fn a_helper_that_hangs_or_floods_is_stopped_and_a_healthy_one_is_read() {
         let long = Duration::from_secs(30);
         assert_eq!(shell("cat", long).unwrap().stdout, b"in");
         assert_eq!(shell("yes", long).unwrap_err().kind(), io::ErrorKind::FileTooLarge);

@@ -128,15 +128,25 @@ pub fn link_target(dot_git: &Path) -> Option<PathBuf> {
 /// An agent may have written the `.git` file, so it is believed only when the repository points back.
 pub fn linked_repository(workspace: &Path) -> Option<PathBuf> {
     let folder = link_target(&workspace.join(".git")).filter(|folder| !folder.starts_with(workspace))?;
-    let leads_to = |text: &str, target: &Path| resolve::tidy(&folder.join(text.trim().trim_matches('"'))) == target;
-    let repository = if small_file(&folder.join("gitdir")).is_some_and(|back| leads_to(&back, &workspace.join(".git")))
-    {
+    let points_to = |text: &str, target: &Path| resolve::tidy(&folder.join(text.trim().trim_matches('"'))) == target;
+
+    // A linked worktree's git folder is `REPOSITORY/worktrees/NAME`, and its `gitdir` file points back.
+    let is_worktree = small_file(&folder.join("gitdir")).is_some_and(|back| points_to(&back, &workspace.join(".git")));
+    let repository = if is_worktree {
         folder.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?
     } else {
+        // A submodule's git folder is its repository, and points back with `core.worktree`.
         let config = small_file(&folder.join("config"))?;
-        let mut values =
-            config.lines().filter_map(|line| line.trim().strip_prefix("worktree")?.trim().strip_prefix('='));
-        values.any(|value| leads_to(value, workspace)).then_some(folder.as_path())?
+        if !config.lines().filter_map(worktree_setting).any(|value| points_to(value, workspace)) {
+            return None;
+        }
+        &folder
     };
-    (repository.join("HEAD").is_file() && repository.join("objects").is_dir()).then(|| repository.into())
+    let is_repository = repository.join("HEAD").is_file() && repository.join("objects").is_dir();
+    is_repository.then(|| repository.into())
+}
+
+/// The value, if this line of a git config file is `worktree = VALUE`.
+fn worktree_setting(line: &str) -> Option<&str> {
+    line.trim().strip_prefix("worktree")?.trim().strip_prefix('=')
 }

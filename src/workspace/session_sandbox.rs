@@ -22,7 +22,7 @@ use crate::sandbox::Failure;
 use crate::sandbox::environment::{self, ImageEnv, Variables};
 use crate::sandbox::launch::launch;
 use crate::sandbox::linux::host::THIS_PROGRAM;
-use crate::sandbox::running::Sandbox;
+use crate::sandbox::running::SandboxHandle;
 use crate::sandbox::spec::{AgentosRequest, BackendRequest, Spec, UserContext, Visibility, WorkspaceOnly};
 use crate::sandbox::workload::{self, Reports};
 use crate::services::anda::Anda;
@@ -36,7 +36,7 @@ use std::sync::OnceLock;
 
 const UNLINKED_REPOSITORY: &str = ".git leads to a repository that does not point back here, so it is not shown; run `git worktree repair` on the host";
 
-pub struct SessionSandbox(Sandbox);
+pub struct SessionSandbox(SandboxHandle);
 
 /// What a session relies on besides its sandbox. Each has answered once, and is now to be watched.
 pub struct Services {

@@ -120,7 +120,7 @@ fn a_vm_that_hangs_is_restarted_and_one_that_will_not_stop_is_killed() {
 }
 
 #[test]
-fn it_is_missed_only_when_chosen() {
+fn a_missing_agentos_is_an_error_only_when_it_is_the_workload() {
     let world = World::new().up();
     world.config(json!({"workload": "agentos"}));
     world

@@ -191,6 +191,15 @@ fn filling_an_opened_folder_uncovers_no_credential_at_the_next_start() {
 }
 
 #[test]
+fn an_opened_folder_with_too_many_credentials_to_hide_is_refused() {
+    let world = with_a_credential_in_an_opened_folder();
+    world.inside("cd ~/out && seq -f .env.%g 10000 | xargs touch").ok();
+    world.realm(&["restart"]).fails_with("LIMIT_EXCEEDED").fails_with("would have to be hidden");
+    world.host("rm ~/out/.env.* && $R restart").ok();
+    is_refused_under("credential", world.inside("cat ~/out/proj/.env"));
+}
+
+#[test]
 fn closing_part_of_an_opened_folder_uncovers_no_credential_at_the_next_start() {
     let world = with_a_credential_in_an_opened_folder();
     world.inside("chmod 0 ~/out/proj").ok();

@@ -14,7 +14,7 @@ use realm::sandbox::discover;
 use realm::sandbox::layout::Permission;
 use realm::sandbox::linux::host::HostFeatures;
 use realm::sandbox::linux::plan::{Isolation, MountKind, Plan};
-use realm::sandbox::linux::start::Unverified;
+use realm::sandbox::linux::start::UnverifiedSandbox;
 use realm::sandbox::linux::{backends, planner};
 use realm::sandbox::spec::{BackendRequest, Spec, UserContext, Visibility, WorkspaceOnly};
 use realm::services::budget::StartBudget;
@@ -52,7 +52,7 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     let mut weakened = plan.clone();
     weaken(&mut weakened);
 
-    Unverified::start(backend, &weakened, &executable, budget)
+    UnverifiedSandbox::start(backend, &weakened, &executable, budget)
         .and_then(|sandbox| sandbox.verify(&plan))
         .map(drop)
         .map_err(|error| error.to_string())

@@ -1,7 +1,7 @@
 //! The guards that every sandbox has: Realm's own folders, `denyRead` and `denyWrite`.
 
 use super::grants::top_level_paths;
-use super::search::{self, ENTRY_LIMIT, Search, SearchResult, Verdict};
+use super::search::{self, ENTRY_LIMIT, FolderSearch, SearchResult, Visit};
 use crate::policy::paths::{PathRules, Patterns};
 use crate::policy::resolve::{self, real};
 use crate::protocol::denial::Rule;
@@ -75,13 +75,13 @@ fn expand(patterns: &Patterns, workspace: Option<&Path>) -> Result<SearchResult>
             Code::LimitExceeded.with(fault).fix("start the pattern from a deeper folder")
         };
         let depth = if wildcard.contains("**") { usize::MAX } else { wildcard.split('/').count() };
-        let found = Search { root: &entry.base, depth, entry_limit: ENTRY_LIMIT, too_many }.run(|path, _| {
+        let found = FolderSearch { root: &entry.base, depth, entry_limit: ENTRY_LIMIT, too_many }.run(|path, _| {
             if is_in_workspace(path) || path == Path::new("/proc") {
-                Verdict::Skip
+                Visit::Skip
             } else if patterns.names(path) {
-                Verdict::Match
+                Visit::Match
             } else {
-                Verdict::Descend
+                Visit::Descend
             }
         })?;
         all.matches.extend(found.matches);

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub const ENTRY_LIMIT: usize = 500_000;
 
 /// What a search does with one entry.
-pub enum Verdict {
+pub enum Visit {
     /// Report it, and do not look below it.
     Match,
     /// Neither report it nor look below it.
@@ -31,7 +31,7 @@ pub struct SearchResult {
     pub unsearchable: Vec<Guard>,
 }
 
-pub struct Search<'a> {
+pub struct FolderSearch<'a> {
     pub root: &'a Path,
     /// How many levels below the root are looked at.
     pub depth: usize,
@@ -40,8 +40,8 @@ pub struct Search<'a> {
     pub too_many: &'a dyn Fn() -> Error,
 }
 
-impl Search<'_> {
-    pub fn run(&self, judge: impl Fn(&Path, FileType) -> Verdict) -> Result<SearchResult> {
+impl FolderSearch<'_> {
+    pub fn run(&self, judge: impl Fn(&Path, FileType) -> Visit) -> Result<SearchResult> {
         let mut result = SearchResult::default();
         let mut folders = vec![(self.root.to_owned(), 1)];
         let mut entries_left = self.entry_limit;
@@ -56,9 +56,9 @@ impl Search<'_> {
             entries_left = entries_left.checked_sub(entries.len()).ok_or_else(self.too_many)?;
             for (path, kind) in entries {
                 match judge(&path, kind) {
-                    Verdict::Match => result.matches.push(path),
-                    Verdict::Descend if kind.is_dir() && level < self.depth => folders.push((path, level + 1)),
-                    Verdict::Descend | Verdict::Skip => {}
+                    Visit::Match => result.matches.push(path),
+                    Visit::Descend if kind.is_dir() && level < self.depth => folders.push((path, level + 1)),
+                    Visit::Descend | Visit::Skip => {}
                 }
             }
         }
@@ -121,7 +121,7 @@ mod tests {
         }
         let search = |entry_limit| {
             let too_many = &|| Code::LimitExceeded.into();
-            Search { root: folder.path(), depth: 1, entry_limit, too_many }.run(|_, _| Verdict::Match)
+            FolderSearch { root: folder.path(), depth: 1, entry_limit, too_many }.run(|_, _| Visit::Match)
         };
         assert_eq!(search(3).map(|found| found.matches.len()).ok(), Some(3));
         assert_eq!(search(2).err().map(|error| error.code), Some(Code::LimitExceeded));

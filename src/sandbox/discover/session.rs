@@ -1,6 +1,6 @@
 //! The layout of a session's sandbox: the workspace, the system folders, the user's toolchains and a private home.
 
-use super::search::{ENTRY_LIMIT, Search, Verdict};
+use super::search::{ENTRY_LIMIT, FolderSearch, Visit};
 use super::tool_search::ToolSearch;
 use super::{credentials, grants, restrictions};
 use crate::policy::resolve::real;
@@ -118,10 +118,10 @@ fn passwd_with_user(env: &Env, home: &Path) -> Option<String> {
 /// Hides whatever in `/etc` other users may not read. Root owns those files, so it needs no capability to read them.
 fn private_files_in_etc() -> Result<Vec<Guard>> {
     let too_many = &|| Code::LimitExceeded.with(format_args!("/etc has more than {ENTRY_LIMIT} paths"));
-    let search = Search { root: Path::new("/etc"), depth: usize::MAX, entry_limit: ENTRY_LIMIT, too_many };
+    let search = FolderSearch { root: Path::new("/etc"), depth: usize::MAX, entry_limit: ENTRY_LIMIT, too_many };
     let found = search.run(|path, kind| {
         let is_public = kind.is_symlink() || path.symlink_metadata().is_ok_and(|found| found.mode() & 0o004 != 0);
-        if is_public { Verdict::Descend } else { Verdict::Match }
+        if is_public { Visit::Descend } else { Visit::Match }
     })?;
     Ok(found.matches.iter().map(|path| Guard::hide(path, Rule::NotVisible)).chain(found.unsearchable).collect())
 }

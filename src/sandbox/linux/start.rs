@@ -18,12 +18,12 @@ use std::path::Path;
 use std::time::Instant;
 
 /// A running sandbox. Its channels cannot be had, and so nothing can be run in it, until it is verified.
-pub struct Unverified {
+pub struct UnverifiedSandbox {
     backend: BackendName,
     started: StartedSandbox,
 }
 
-pub struct Verified {
+pub struct VerifiedSandbox {
     pub monitor: MonitorHandle,
     pub runner: Channel,
     pub network: Channel,
@@ -34,7 +34,7 @@ pub struct Verified {
     pub protections: Vec<Protection>,
 }
 
-impl Unverified {
+impl UnverifiedSandbox {
     /// Has a new monitor build `plan` with `backend`. `program` is a path to Realm's own program.
     pub fn start(backend: AnyBackend, plan: &Plan, program: &Path, budget: StartBudget<'_>) -> Result<Self> {
         let name = backend.as_backend().name();
@@ -42,7 +42,7 @@ impl Unverified {
     }
 
     /// Reads each protection of `plan` back from the sandbox, which is destroyed if one is missing.
-    pub fn verify(self, plan: &Plan) -> Result<Verified> {
+    pub fn verify(self, plan: &Plan) -> Result<VerifiedSandbox> {
         let StartedSandbox { monitor, mut runner, network, runner_pid, inspection } = self.started;
         let answer = runner.receive_by::<Result<Probes>>(Some(Instant::now() + INTERNAL_STEP));
         let (probes, _) = answer.or_code(Code::SandboxStartFailed, "hear from the runner")?;
@@ -50,7 +50,7 @@ impl Unverified {
 
         let mut protections = inspection.protections;
         protections.extend(verifier::verify(runner_pid, plan, &probes)?);
-        Ok(Verified {
+        Ok(VerifiedSandbox {
             monitor,
             runner,
             network,
@@ -63,7 +63,7 @@ impl Unverified {
     }
 }
 
-impl Verified {
+impl VerifiedSandbox {
     /// Whether the sandbox has anything at the absolute `path`.
     pub fn has_file(&self, path: &Path) -> bool {
         Path::new(&format!("/proc/{}/root", self.runner_pid)).join(unrooted(path)).symlink_metadata().is_ok()

@@ -20,7 +20,7 @@ const HEARTBEAT_MS = 1000;
 const BACKLOG_BYTES = 64 << 20;
 /** AgentOS reports a failure to start as if the command had printed it. */
 const REFUSAL = /^sidecar rejected request \d+: invalid_state: (command not found|ERR_AGENTOS_VM_EXECUTION_CONFLICT)/;
-/** It refuses to start one program while it is starting another, so a start is tried again for this long. */
+/** AgentOS refuses to start one program while it is starting another, so a start is tried again for this long. */
 const BUSY_MS = 30_000;
 /** Each refusal leaks some of the VM's descriptors, so the tries are few: the pause starts here and doubles. */
 const FIRST_PAUSE_MS = 500;
@@ -86,7 +86,7 @@ async function start(vm, { argv, cwd, env }, forward) {
 let lastStart = Promise.resolve();
 
 /**
- * Makes `attempt` after every earlier command has had its turn, and again while the VM is busy.
+ * Makes `attempt` after every earlier command has been started, and again while the VM is busy.
  * @param {() => Promise<Started>} attempt
  * @param {() => boolean} isWanted
  * @returns {Promise<Started>}
@@ -102,7 +102,7 @@ function inTurn(attempt, isWanted) {
     }
     return "busy";
   });
-  // A failure is reported by the command that it befell.
+  // A failed start is reported by its own command, and must not hold up the next.
   lastStart = turn.catch(() => undefined);
   return turn;
 }

@@ -62,6 +62,7 @@ impl EngineCli {
         command
     }
 
+    /// The error that says `how` a call went wrong.
     pub fn fault(&self, call: &EngineCall<'_>, how: &str) -> Error {
         call.code.with(format_args!("`{} {}` {how}", self.name, call.verb))
     }
@@ -92,20 +93,21 @@ impl EngineCli {
         self.succeeded(call, self.run(call, command, None, doing)?).map(drop)
     }
 
+    /// The error for `output` that cannot be understood.
     pub fn garbled(&self, call: &EngineCall<'_>, output: &[u8]) -> Error {
-        self.complaint(call, "printed something that Realm cannot read", output)
+        self.logged_fault(call, "printed something that Realm cannot read", output)
     }
 
     fn succeeded(&self, call: &EngineCall<'_>, output: Output) -> Result<Vec<u8>> {
         if !output.status.success() {
-            return Err(self.complaint(call, &format!("failed ({})", output.status), &output.stderr));
+            return Err(self.logged_fault(call, &format!("failed ({})", output.status), &output.stderr));
         }
         Ok(output.stdout)
     }
 
     /// Logs what the engine printed. It stays out of the error, which an agent may read.
-    fn complaint(&self, call: &EngineCall<'_>, how: &str, words: &[u8]) -> Error {
-        let tail = String::from_utf8_lossy(&words[words.len().saturating_sub(2000)..]);
+    fn logged_fault(&self, call: &EngineCall<'_>, how: &str, printed: &[u8]) -> Error {
+        let tail = String::from_utf8_lossy(&printed[printed.len().saturating_sub(2000)..]);
         log::line(&format!("{} {}: {}", self.name, call.verb, tail.trim()));
         self.fault(call, how).fix(log::FIX)
     }

@@ -27,16 +27,16 @@ const SYS_OPEN_TREE_ATTR: c_long = 467;
 /// Calls that fail with one `errno`. Each table becomes a filter of its own, and no call is in two rows of one.
 pub struct Table {
     errno: c_int,
-    rows: &'static [Row],
+    rows: &'static [RefusedCalls],
 }
 
-type Row = (&'static [c_long], When);
+type RefusedCalls = (&'static [c_long], When);
 
 pub const ALWAYS: [Table; 2] = [Table { errno: EPERM, rows: REFUSED }, Table { errno: ENOSYS, rows: ABSENT }];
 /// Added when the `cpus` limit rests on processor affinity.
 pub const AFFINITY: Table = Table { errno: EPERM, rows: &[(&[SYS_sched_setaffinity], When::Always)] };
 
-const REFUSED: &[Row] = &[
+const REFUSED: &[RefusedCalls] = &[
     // A new user namespace would hand back every capability, and with them most of the kernel's attack surface.
     (&[SYS_clone, SYS_unshare], When::AnyBit(0, NAMESPACES)),
     (&[SYS_setns], When::Always),
@@ -63,7 +63,7 @@ const REFUSED: &[Row] = &[
 ];
 
 /// These fail with ENOSYS, so that libraries fall back to the older call.
-const ABSENT: &[Row] = &[
+const ABSENT: &[RefusedCalls] = &[
     // Its flags are in memory, where a filter cannot see them.
     (&[SYS_clone3], When::Always),
     // Its operations bypass this filter.

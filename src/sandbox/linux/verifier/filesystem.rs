@@ -1,7 +1,7 @@
 //! Reads back a sandbox's mounts and guards, by opening their paths through the runner's root.
 
 use super::checklist::Checklist;
-use super::mount_table::{FolderId, MountEntry, MountTable};
+use super::mount_table::{FilesystemPath, MountEntry, MountTable};
 use crate::protocol::guard::{Action, Guard};
 use crate::protocol::text::count;
 use crate::sandbox::layout::Permission;
@@ -68,11 +68,11 @@ pub struct SandboxFiles {
     root: Dir,
     /// Most amendments need neither of these, so they are read when first asked for.
     table: OnceCell<MountTable>,
-    pinned: OnceCell<HashSet<FolderId>>,
+    pinned: OnceCell<HashSet<FilesystemPath>>,
 }
 
 /// How far a path can be followed.
-enum Lookup {
+enum Reachability {
     Found(OwnedFd),
     /// The path does not exist, or lies behind a folder that no command can open.
     OutOfReach,
@@ -100,9 +100,9 @@ impl SandboxFiles {
             return true;
         }
         let verdict = match self.follow(path) {
-            Ok(Lookup::Found(target)) => self.is_guarded(guard, &target),
-            Ok(Lookup::OutOfReach) => Ok(true),
-            Ok(Lookup::BehindClosedFolder(folder)) => self.is_guarded_in_table(guard, &folder),
+            Ok(Reachability::Found(target)) => self.is_guarded(guard, &target),
+            Ok(Reachability::OutOfReach) => Ok(true),
+            Ok(Reachability::BehindClosedFolder(folder)) => self.is_guarded_in_table(guard, &folder),
             Err(error) => Err(error),
         };
         verdict.unwrap_or(false)
@@ -121,10 +121,11 @@ impl SandboxFiles {
     /// Looks for the guard's mount in the mount table. `nearest` is the guarded path, or a folder above it.
     fn is_guarded_in_table(&self, guard: &Guard, nearest: impl AsFd) -> io::Result<bool> {
         let path = guard.path.path();
-        let Some(entry) = self.table()?.lookup(mount::id(nearest)?, path) else { return Ok(false) };
+        let table = self.table()?;
+        let Some(entry) = table.lookup(mount::id(nearest)?, path) else { return Ok(false) };
         let is_mount_point = entry.point == path;
         Ok(match guard.action {
-            Action::Hide { .. } => is_mount_point && !entry.is_writable && entry.is_tmpfs,
+            Action::Hide { .. } => is_mount_point && !entry.is_writable && table.is_separate_tmpfs(entry),
             Action::Seal => is_mount_point && !entry.is_writable,
             // Any mount point is as fixed as a pinned folder.
             Action::Pin => is_mount_point || self.is_pinned(entry, path)?,
@@ -139,26 +140,27 @@ impl SandboxFiles {
     }
 
     /// Opens `path` one name at a time, so that a refusal is known to come from the folder that is held.
-    fn follow(&self, path: &Path) -> io::Result<Lookup> {
+    fn follow(&self, path: &Path) -> io::Result<Reachability> {
+        let user = rustix::process::geteuid();
         let mut current = self.open_path(Path::new("/"))?;
         for name in unrooted(path) {
             let folder = Dir::from(current);
             let stat = rustix::fs::fstat(&folder)?;
-            let is_users_own = stat.st_uid == rustix::process::geteuid().as_raw();
-            // This process may be root, which opens any folder. Commands have no such power.
-            if !is_users_own && stat.st_mode & 0o011 == 0 {
-                return Ok(Lookup::OutOfReach);
+            let is_users_own = stat.st_uid == user.as_raw();
+            // As root, this process can enter another user's private folder. Commands have no capabilities, and cannot.
+            if user.is_root() && !is_users_own && stat.st_mode & 0o011 == 0 {
+                return Ok(Reachability::OutOfReach);
             }
             current = match folder.open_at(Path::new(name), OFlags::PATH) {
                 Ok(next) => next,
-                Err(error) if is_gone(&error) => return Ok(Lookup::OutOfReach),
+                Err(error) if is_gone(&error) => return Ok(Reachability::OutOfReach),
                 Err(error) if error.raw_os_error() != Some(libc::EACCES) => return Err(error),
                 // Only a folder's owner can change its mode, and nobody can change a mask's.
-                Err(_) if !is_users_own || is_mask(&folder)? => return Ok(Lookup::OutOfReach),
-                Err(_) => return Ok(Lookup::BehindClosedFolder(folder)),
+                Err(_) if !is_users_own || is_mask(&folder)? => return Ok(Reachability::OutOfReach),
+                Err(_) => return Ok(Reachability::BehindClosedFolder(folder)),
             };
         }
-        Ok(Lookup::Found(current))
+        Ok(Reachability::Found(current))
     }
 
     fn has_mount(&self, mount: &Mount) -> io::Result<bool> {

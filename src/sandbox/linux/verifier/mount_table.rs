@@ -18,12 +18,12 @@ pub struct MountEntry {
     source: PathBuf,
     pub point: PathBuf,
     pub is_writable: bool,
-    pub is_tmpfs: bool,
+    is_tmpfs: bool,
 }
 
 /// Names a folder by its filesystem and its path in there, which are the same through every mount of it.
 #[derive(PartialEq, Eq, Hash)]
-pub struct FolderId {
+pub struct FilesystemPath {
     device: String,
     path: PathBuf,
 }
@@ -58,8 +58,13 @@ impl MountTable {
         None
     }
 
+    /// Whether `entry` is a tmpfs, and not just a bind mount from the tmpfs that it is mounted on.
+    pub fn is_separate_tmpfs(&self, entry: &MountEntry) -> bool {
+        entry.is_tmpfs && self.0.iter().any(|parent| parent.id == entry.parent_id && parent.device != entry.device)
+    }
+
     /// The folders that are bound directly into `folder`, with another mount on top of them there.
-    pub fn covered_binds_in(&self, folder: &Path) -> HashSet<FolderId> {
+    pub fn covered_binds_in(&self, folder: &Path) -> HashSet<FilesystemPath> {
         let inside: Vec<_> = self.0.iter().filter(|entry| entry.point.parent() == Some(folder)).collect();
         let covered: HashSet<_> = inside.iter().map(|cover| (cover.parent_id, &cover.point)).collect();
         let binds = inside.iter().filter(|bind| covered.contains(&(bind.id, &bind.point)));
@@ -86,8 +91,11 @@ impl MountEntry {
     }
 
     /// The folder at `path`, which must lie on this mount.
-    pub fn folder_at(&self, path: &Path) -> Option<FolderId> {
-        Some(FolderId { device: self.device.clone(), path: self.source.join(path.strip_prefix(&self.point).ok()?) })
+    pub fn folder_at(&self, path: &Path) -> Option<FilesystemPath> {
+        Some(FilesystemPath {
+            device: self.device.clone(),
+            path: self.source.join(path.strip_prefix(&self.point).ok()?),
+        })
     }
 }
 
