@@ -71,7 +71,11 @@ fn launch(here: &Invocation, settings: &RunSettings, file: &Path, folder: &Path,
     let (config, home) = (load_config(&here.dirs)?, resolve::real(&here.dirs.home));
     let rules = PathRules::new(&settings.policy, base, &home, &[])?;
     let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
-    let protected = protected_paths(&rules, here.env(), &home, settings.search_depth)?;
+    // Where nothing can be written, nothing needs protecting.
+    let mut protected = Vec::new();
+    if !rules.allow_write.is_empty() {
+        protected = protected_paths(&rules, here.env(), &home, settings.search_depth)?;
+    }
     let executable = PathBuf::from(own_path()?);
     let spec = Spec {
         backend: BackendRequest { name: config.backend, image: config.image.as_ref(), owner: &here.dirs },
