@@ -48,7 +48,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_has_live_monitor_only_by_the_very_process_that_it_was_made_for() {
+    fn only_the_very_process_that_a_name_was_made_for_counts_as_its_monitor() {
         let name = ContainerName::of(rustix::process::getpid()).unwrap();
         assert_eq!(name.to_string().len(), 19);
         assert!(ContainerName::parse(&name.to_string()).unwrap().has_live_monitor());
