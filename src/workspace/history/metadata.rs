@@ -45,8 +45,12 @@ pub fn stat_all(root: &Dir, entries: &[&ScanEntry]) -> Vec<io::Result<Stat>> {
     }
     let share = entries.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
     std::thread::scope(|scope| {
-        let threads: Vec<_> = entries.chunks(share).map(|part| scope.spawn(move || stat_each(root, part))).collect();
-        threads.into_iter().flat_map(|thread| thread.join().expect("gathering metadata does not panic")).collect()
+        // This thread takes a share too. If it only waited, the daemon would take it for one that has stalled.
+        let (own, rest) = entries.split_at(share);
+        let threads: Vec<_> = rest.chunks(share).map(|part| scope.spawn(move || stat_each(root, part))).collect();
+        let mut stats = stat_each(root, own);
+        stats.extend(threads.into_iter().flat_map(|thread| thread.join().expect("gathering metadata does not panic")));
+        stats
     })
 }
 
