@@ -167,7 +167,10 @@ impl DenialReporter<'_> {
         let denial = match rule {
             // `allowWrite` lifts a protected folder only as a whole.
             Rule::Protected => {
-                let is_listed = |part: &&Path| classify(Base::Tree, part).run_by == Some(RunBy::Tool);
+                let is_listed = |part: &&Path| {
+                    let within = part.strip_prefix(&self.plan.workspace);
+                    within.is_ok_and(|within| classify(Base::Tree, within).run_by == Some(RunBy::Tool))
+                };
                 about(path.ancestors().find(is_listed).unwrap_or(path))
             }
             // `allowWrite` opens only what exists.

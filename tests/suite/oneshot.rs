@@ -284,3 +284,36 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_git_file_that_did_not_exist_is_moved_aside_when_the_command_has_ended() {
+    let world = World::with_repository();
+    world.host("git config include.path ../conf/extra").ok();
+    settings(&world, json!({}), json!({}));
+    let plants = [
+        (".git/commondir", "echo ../other > .git/commondir"),
+        (".git/config.worktree", "git config --file .git/config.worktree core.fsmonitor false"),
+        ("conf", "mkdir real && touch real/extra && ln -s real conf"),
+        ("conf/extra", "mkdir conf && git config --file conf/extra core.fsmonitor false"),
+    ];
+    for (path, plant) in plants {
+        let ran = run(&world, plant);
+        assert!(ran.code == 0 && ran.err.contains("rule git-config") && ran.err.contains("moved to"), "{ran:?}");
+        assert!(!world.has(path), "{path}");
+    }
+
+    assert_eq!(run(&world, "git config --file .git/config.worktree user.name me").err, "");
+    settings(&world, json!({}), json!({"allowGitConfig": true}));
+    assert_eq!(run(&world, "touch conf/extra").err, "");
+    assert!(world.has(".git/config.worktree") && world.has("conf/extra"));
+}
+
+#[test]
+fn a_linked_repository_is_protected_when_only_it_is_writable() {
+    let mut world = World::with_repository();
+    world.host("git worktree add -q ../tree -b side").ok();
+    world.workspace = world.root.join("tree");
+    settings(&world, json!({}), json!({"allowWrite": ["../work/.git"]}));
+    is_protected(&world, "../work/.git/config", "git-config");
+    run(&world, "git branch another").ok();
+}

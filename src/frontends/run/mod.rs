@@ -22,7 +22,7 @@ use crate::sandbox::explain::EndedCommand;
 use crate::sandbox::launch::Launched;
 use crate::sandbox::linux::host;
 use crate::sandbox::spec::{BackendRequest, Spec, UserContext, Visibility, WholeHost};
-use crate::workspace::guards::run::protected_paths;
+use crate::workspace::guards::run::find_protection;
 use egress_thread::EgressThread;
 use foreground::{ForegroundCommand, launch_with_progress};
 use remote::RunnerRemote;
@@ -37,7 +37,17 @@ pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
     // Relative paths in the settings start from here.
     let base = workspace::real_folder(arguments.base.as_ref().unwrap_or(&folder))?;
 
-    let mut launched = launch(here, &settings, &file, &folder, &base)?;
+    let home = resolve::real(&here.dirs.home);
+    let rules = PathRules::new(&settings.policy, &base, &home, &[])?;
+    let protection = find_protection(&rules, here.env(), &home, settings.search_depth)?;
+    let view = WholeHost {
+        folder: &folder,
+        settings_file: &file,
+        protected: &protection.paths,
+        sockets: settings.sockets.as_deref(),
+    };
+
+    let mut launched = launch(here, &settings, &rules, view)?;
     launched.warnings.iter().for_each(print::notice);
 
     let (proxy_port, image) = (launched.proxy_port, launched.image.as_ref());
@@ -48,16 +58,23 @@ pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
     let argv = arguments.argv.iter().map(OsText::from).collect();
     ForegroundCommand { argv, env, folder: &folder, stdio, fds }.spawn(&mut launched.runner, &here.caller)?;
     let mut runner = RunnerRemote(launched.runner);
-    let status = relay.run(&mut runner)?;
+    let relayed = relay.run(&mut runner);
 
     let argv: Vec<String> = arguments.argv.iter().map(|word| word.to_string_lossy().into()).collect();
     let (stderr, observed) = (relay.error_tail(), egress.take_denials());
-    let ended = EndedCommand { folder: &folder, argv: &argv, status, stderr: &stderr, observed };
-    let report = launched.sandbox.denial_reporter(&[]).report(ended);
-    launched.sandbox.stop()?;
+    let reported = relayed.map(|status| {
+        let ended = EndedCommand { folder: &folder, argv: &argv, status, stderr: &stderr, observed };
+        (status, launched.sandbox.denial_reporter(&[]).report(ended))
+    });
+    let stopped = launched.sandbox.stop();
+    // This comes before any error is returned, since a command that lost its sandbox may still have made such a file.
+    if let Some(files) = &protection.missing_git_files {
+        files.move_aside_any_that_appeared(&here.dirs).into_iter().for_each(print::notice);
+    }
+    let (status, report) = reported?;
+    stopped?;
 
     print::error_text(&report.not_run);
-    let home = resolve::real(&here.dirs.home);
     for denial in &report.denials {
         if !settings.ignores(&argv.join(" "), denial, &base, &home) {
             print::notice(denial);
@@ -66,26 +83,14 @@ pub fn run(here: &Invocation, arguments: &RunArgs) -> Result<u8> {
     Ok(status.exit_code())
 }
 
-/// Launches the sandbox that `settings`, read from `file`, describe, for a command that starts in `folder`.
-fn launch(here: &Invocation, settings: &RunSettings, file: &Path, folder: &Path, base: &Path) -> Result<Launched> {
-    let (config, home) = (load_config(&here.dirs)?, resolve::real(&here.dirs.home));
-    let rules = PathRules::new(&settings.policy, base, &home, &[])?;
+fn launch(here: &Invocation, settings: &RunSettings, rules: &PathRules, view: WholeHost<'_>) -> Result<Launched> {
+    let config = load_config(&here.dirs)?;
     let untrusted: Vec<PathBuf> = rules.allow_write.literals().map(Path::to_owned).collect();
-    // Where nothing can be written, nothing needs protecting.
-    let mut protected = Vec::new();
-    if !rules.allow_write.is_empty() {
-        protected = protected_paths(&rules, here.env(), &home, settings.search_depth)?;
-    }
     let executable = PathBuf::from(own_path()?);
     let spec = Spec {
         backend: BackendRequest { name: config.backend, image: config.image.as_ref(), owner: &here.dirs },
-        user: UserContext { rules: &rules, dirs: &here.dirs, env: here.env(), untrusted: &untrusted },
-        visibility: Visibility::Host(WholeHost {
-            folder,
-            settings_file: file,
-            protected: &protected,
-            sockets: settings.sockets.as_deref(),
-        }),
+        user: UserContext { rules, dirs: &here.dirs, env: here.env(), untrusted: &untrusted },
+        visibility: Visibility::Host(view),
         guards: Vec::new(),
         limits: Limits::default(),
         mode: Mode::Advisory,

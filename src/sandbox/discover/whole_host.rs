@@ -40,7 +40,7 @@ pub fn layout(user: UserContext<'_>, request: &WholeHost<'_>, system: SystemSour
             search.shown.push((request.folder.into(), READ_ONLY));
         }
     }
-    let writable = grants::show(&mut search, rules, Permission::Writable, None)?;
+    grants::show(&mut search, rules, Permission::Writable, None)?;
 
     let mut layout = Layout {
         workspace: rules.workspace.clone(),
@@ -56,10 +56,8 @@ pub fn layout(user: UserContext<'_>, request: &WholeHost<'_>, system: SystemSour
     for own in [request.settings_file, &user.dirs.config, &user.dirs.state] {
         restrictions::keep_unwritten(&mut layout, own, Rule::RealmState);
     }
-    if writable.iter().any(|path| rules.workspace.starts_with(path) || path.starts_with(&rules.workspace)) {
-        for (path, rule) in request.protected {
-            restrictions::keep_unwritten(&mut layout, path, *rule);
-        }
+    for (path, rule) in request.protected {
+        restrictions::keep_unwritten(&mut layout, path, *rule);
     }
     Ok(layout)
 }

@@ -1,9 +1,10 @@
 //! The git files that `git init`, `git worktree add` and `git submodule` make, which run nothing.
 
 use super::git_folders::GitFolder;
-use crate::workspace::changes::{ScanEntry, WatchedTree};
+use crate::sys::dir::Dir;
 use crate::workspace::git::Git;
 use rustix::fs::FileType;
+use std::path::Path;
 
 const CONFIG_BYTES: u64 = 1 << 20;
 /// Keys that make git run nothing, by section and name. `*` is any name.
@@ -33,10 +34,10 @@ const HARMLESS_GIT_KEYS: [(&str, &[&str]); 11] = [
     ("push", &["default", "autosetupremote"]),
 ];
 
-/// Whether git would run nothing because of `found`. `parent` is the kind of git folder that holds it, if one does.
-pub fn is_harmless(git: &Git, tree: &WatchedTree, found: &ScanEntry, parent: Option<GitFolder>) -> bool {
-    let content = || tree.root.read(&found.path, CONFIG_BYTES).ok();
-    match (found.kind, found.path.file_name().and_then(|name| name.to_str())) {
+/// Whether git would run nothing because of `path`, below `root`. `parent` is the kind of git folder that holds it, if one does.
+pub fn is_harmless(git: &Git, root: &Dir, path: &Path, kind: FileType, parent: Option<GitFolder>) -> bool {
+    let content = || root.read(path, CONFIG_BYTES).ok();
+    match (kind, path.file_name().and_then(|name| name.to_str())) {
         (FileType::Directory, Some("hooks")) => true,
         (FileType::RegularFile, Some("config" | "config.worktree")) => {
             let keys = content().and_then(|text| git.keys_in(&text));

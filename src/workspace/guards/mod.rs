@@ -4,6 +4,7 @@ mod git_folders;
 mod harmless;
 mod hidden_files;
 mod host_run;
+pub mod missing_git_files;
 pub mod protected;
 mod quarantine;
 pub mod run;

@@ -8,7 +8,7 @@ use crate::policy::paths::PathRules;
 use crate::protocol::Result;
 use crate::protocol::denial::{Denial, Evidence, Rule};
 use crate::protocol::guard::{Action, Guard};
-use crate::protocol::text::{OsText, timestamp};
+use crate::protocol::text::OsText;
 use crate::services::state_file;
 use crate::workspace::changes::{self, ChangedPaths, Scan, ScanEntry, WatchedTree};
 use crate::workspace::git::{Git, Setting};
@@ -126,7 +126,8 @@ impl Protected {
                 if rule == Rule::GitConfig && self.is_harmless(tree, found) {
                     continue;
                 }
-                let (denial, is_gone) = self.move_aside(tree, found, rule);
+                let denial = Denial::of_path(rule, &path, &self.rules.workspace, Evidence::Observed);
+                let (denial, is_gone) = quarantine::move_aside(&tree.root, &found.path, &self.state, denial);
                 denials.extend(denial);
                 if is_gone {
                     continue;
@@ -199,20 +200,9 @@ impl Protected {
         let parent = path.parent().and_then(|parent| self.host_run.git_folders().kind_of(parent));
         let is_named_by_config = parent.is_none() && self.host_run.is_target(&path);
         let redirects_workspace = path == self.rules.workspace.join(".git");
-        !is_named_by_config && !redirects_workspace && harmless::is_harmless(&self.git, tree, found, parent)
-    }
-
-    /// Returns the report, and whether the path has gone.
-    fn move_aside(&self, tree: &WatchedTree, found: &ScanEntry, rule: Rule) -> (Option<Denial>, bool) {
-        let place = self.state.join("quarantine").join(timestamp(std::time::SystemTime::now())).join(&found.path);
-        let (outcome, is_gone) = match quarantine::move_aside(&tree.root, &found.path, &place) {
-            Ok(()) => (format!("it was moved to {}", place.display()), true),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return (None, true),
-            Err(_) => ("it could NOT be moved aside, so check it by hand".into(), false),
-        };
-        let mut denial = Denial::of_path(rule, &tree.path.join(&found.path), &self.rules.workspace, Evidence::Observed);
-        denial.reason = format!("{}, and appeared while the realm was running a command; {outcome}", denial.reason);
-        (Some(denial), is_gone)
+        !is_named_by_config
+            && !redirects_workspace
+            && harmless::is_harmless(&self.git, &tree.root, &found.path, found.kind, parent)
     }
 }
 

@@ -1,12 +1,28 @@
 //! Moving a path out of a tree and into Realm's state.
 
+use crate::protocol::denial::Denial;
+use crate::protocol::text::timestamp;
 use crate::sys::dir::{self, Dir};
 use rustix::fs::{FileType, Mode};
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
-/// Moves `path`, which is below `root`, to `destination`, which may be on another filesystem.
-pub fn move_aside(root: &Dir, path: &Path, destination: &Path) -> io::Result<()> {
+/// Moves `path`, which is below `root`, into the workspace's `state` folder. Returns `denial` with the outcome added,
+/// unless the path had already gone; and whether the path has gone now.
+pub fn move_aside(root: &Dir, path: &Path, state: &Path, denial: Denial) -> (Option<Denial>, bool) {
+    let place = state.join("quarantine").join(timestamp(SystemTime::now())).join(path);
+    let (outcome, is_gone) = match move_to(root, path, &place) {
+        Ok(()) => (format!("it was moved to {}", place.display()), true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return (None, true),
+        Err(_) => ("it could NOT be moved aside, so check it by hand".into(), false),
+    };
+    let reason = format!("{}, and appeared while the realm was running a command; {outcome}", denial.reason);
+    (Some(Denial { reason, ..denial }), is_gone)
+}
+
+/// `destination` may be on another filesystem.
+fn move_to(root: &Dir, path: &Path, destination: &Path) -> io::Result<()> {
     let (parent, name) = dir::split(path)?;
     let parent = root.dir(parent)?;
     // Whatever made the file may also have made its folder read-only.

@@ -6,6 +6,7 @@
 
 use super::git_folders::GitFolders;
 use super::host_run::{HostRunPaths, Target};
+use super::missing_git_files::MissingGitFiles;
 use crate::policy::classify::{self, Base, IfMissing, RunBy, classify};
 use crate::policy::paths::PathRules;
 use crate::policy::{resolve, workspace};
@@ -24,31 +25,44 @@ use std::sync::Arc;
 const GIT_DATA: [&str; 4] = ["objects", "refs", "logs", "lfs"];
 const CONFIG_BYTES: u64 = 1 << 20;
 
-/// Each path to keep from being written or created, with its rule. It searches `depth` levels below the base folder,
-/// which is `rules.workspace`.
-pub fn protected_paths(rules: &PathRules, env: &Env, home: &Path, depth: usize) -> Result<Vec<(PathBuf, Rule)>> {
+#[derive(Default)]
+pub struct RunProtection {
+    /// Each path to keep from being written or created, with its rule.
+    pub paths: Vec<(PathBuf, Rule)>,
+    pub missing_git_files: Option<MissingGitFiles>,
+}
+
+/// Searches `depth` levels below the base folder, which is `rules.workspace`.
+pub fn find_protection(rules: &PathRules, env: &Env, home: &Path, depth: usize) -> Result<RunProtection> {
     if rules.allow_write.is_empty() {
-        return Ok(Vec::new());
+        return Ok(RunProtection::default());
     }
     let base = &rules.workspace;
     let work_tree = workspace::enclosing(base, home);
     let repository = git::linked_repository(&work_tree);
     let host_run = HostRunPaths::new(Arc::new(rules.clone()), &work_tree, repository.as_deref(), home);
-    let mut search = Search { rules, host_run, depth, protected: BTreeMap::new() };
+    let mut search = Search { rules, host_run, depth, protected: BTreeMap::new(), missing: Vec::new() };
 
     for name in classify::run_by_host(RunBy::RunFormat(IfMissing::Reserve)) {
         search.protect(base.join(name), Rule::Protected);
     }
     search.search_tree(base, depth);
     search.protect_as_session_would(&work_tree.join(".git"));
-    search.search_repository(&GitFolders::of(&work_tree, repository.as_deref()));
+    let git_folders = GitFolders::of(&work_tree, repository.as_deref());
+    search.search_repository(&git_folders);
+    let mut git = None;
     if !rules.allow_git_config {
         let mut untrusted = rules.allow_write.existing(None)?;
         untrusted.push(work_tree.clone());
-        search.follow_git_settings(&Git::find(env, &untrusted).settings(&work_tree));
+        search.follow_git_settings(&git.insert(Git::find(env, &untrusted)).settings(&work_tree));
     }
     search.protect_targets();
-    Ok(search.protected.into_iter().collect())
+
+    let Search { protected, mut missing, .. } = search;
+    // A missing `config` or `hooks` is held by a placeholder.
+    missing.retain(|path| !path.ancestors().any(|part| protected.contains_key(part)));
+    let missing_git_files = git.map(|git| MissingGitFiles { paths: missing, work_tree, git_folders, git });
+    Ok(RunProtection { paths: protected.into_iter().collect(), missing_git_files })
 }
 
 struct Search<'a> {
@@ -57,6 +71,8 @@ struct Search<'a> {
     /// How many levels are searched, both below the base folder and below a protected folder.
     depth: usize,
     protected: BTreeMap<PathBuf, Rule>,
+    /// Paths that git would read if they existed.
+    missing: Vec<PathBuf>,
 }
 
 impl Search<'_> {
@@ -168,8 +184,12 @@ impl Search<'_> {
     fn protect_git_controls(&mut self, folder: &Path) {
         for name in classify::run_by_host(RunBy::Git) {
             let path = folder.join(name);
-            if let Some(kind) = kind_at(&path).filter(|_| name == "hooks" || !self.rules.allow_git_config) {
-                self.protect_and_follow(&path, kind, Rule::GitConfig);
+            match kind_at(&path) {
+                Some(kind) if name == "hooks" || !self.rules.allow_git_config => {
+                    self.protect_and_follow(&path, kind, Rule::GitConfig)
+                }
+                Some(_) => {}
+                None => self.missing.push(path),
             }
         }
     }
@@ -194,10 +214,17 @@ impl Search<'_> {
         while let Some(Target { path, reached_by, rule }) = targets.pop() {
             let end = resolve::real(&reached_by);
             let holds_base = self.rules.workspace.starts_with(&end);
-            if let Some(kind) = kind_at(&end).filter(|_| self.host_run.tree_of(&path).is_some() && !holds_base) {
-                // The sandbox protects each symlink on the way as well as the end.
-                self.protect(reached_by, rule);
-                self.follow_links(&end, kind, rule, self.depth);
+            match kind_at(&end) {
+                _ if self.host_run.tree_of(&path).is_none() || holds_base => {}
+                Some(kind) => {
+                    // The sandbox protects each symlink on the way as well as the end.
+                    self.protect(reached_by, rule);
+                    self.follow_links(&end, kind, rule, self.depth);
+                }
+                None if rule == Rule::GitConfig && path == end && !self.protected.contains_key(&reached_by) => {
+                    self.missing.push(end)
+                }
+                None => {}
             }
             targets.extend(self.host_run.take_new_targets());
         }
