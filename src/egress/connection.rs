@@ -1,12 +1,12 @@
 //! One connection, from the client's request to its close.
 
-use super::ids::{AskId, ConnectionId};
 use super::proxy::{self, MAX_HEAD_BYTES, Protocol, Step};
 use super::pump::{Flow, Transfer};
 use super::resources::{Decision, Resources};
 use super::upstream::{Proxy, Scheme};
 use crate::policy::hosts::{Host, HostRules, Route, join_port};
 use crate::protocol::denial::Denial;
+use crate::protocol::ids::{AskId, CallId, ConnectionId};
 use crate::protocol::limits::CONNECT;
 use crate::protocol::runner::ToNetwork;
 use crate::sys::{self, best_effort};
@@ -61,7 +61,7 @@ enum TcpPhase {
 pub struct TcpConnection {
     id: ConnectionId,
     initiator: Initiator,
-    command: Option<u64>,
+    command: Option<CallId>,
     phase: TcpPhase,
     destination: Option<(Host, u16)>,
     route: Option<Route>,
@@ -81,7 +81,7 @@ pub struct TcpConnection {
 }
 
 impl TcpConnection {
-    pub fn new(id: ConnectionId, initiator: Initiator, command: Option<u64>) -> Self {
+    pub fn new(id: ConnectionId, initiator: Initiator, command: Option<CallId>) -> Self {
         Self {
             id,
             initiator,
@@ -144,7 +144,7 @@ impl TcpConnection {
     fn send_verdict(&mut self, resources: &mut Resources, errno: Option<i32>) {
         if let Initiator::Connect { ask, is_answered: is_answered @ false, .. } = &mut self.initiator {
             *is_answered = true;
-            resources.send_to_runner(&ToNetwork::Verdict { id: ask.0, errno });
+            resources.send_to_runner(&ToNetwork::Verdict { id: *ask, errno });
         }
     }
 

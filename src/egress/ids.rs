@@ -1,17 +1,11 @@
 //! The ids of connections and ports, which are also their tokens in the poller.
 
+use crate::protocol::ids::ConnectionId;
 use mio::Token;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ConnectionId(pub u64);
 
 /// Names a published port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PortId(pub u64);
-
-/// The runner's own number for a `connect` that it has paused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct AskId(pub u64);
 
 impl ConnectionId {
     pub fn token(self) -> Token {
@@ -30,14 +24,12 @@ pub struct Ids {
     last: u64,
 }
 
-impl Default for Ids {
-    /// They start far above the runner's `AskId`s, because a `Stream` frame carries either kind.
-    fn default() -> Self {
-        Self { last: 1 << 48 }
-    }
-}
-
 impl Ids {
+    /// The tokens up to `reserved` are the poller's own.
+    pub fn after(reserved: Token) -> Self {
+        Self { last: reserved.0 as u64 }
+    }
+
     pub fn next_connection(&mut self) -> ConnectionId {
         self.last += 1;
         ConnectionId(self.last)

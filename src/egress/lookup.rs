@@ -1,6 +1,6 @@
 //! Name lookups, which block, on a few short-lived threads.
 
-use super::ids::ConnectionId;
+use crate::protocol::ids::ConnectionId;
 use crate::sys::best_effort;
 use std::collections::VecDeque;
 use std::net::{SocketAddr, ToSocketAddrs};

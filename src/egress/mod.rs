@@ -15,13 +15,14 @@ pub use resources::Decision;
 
 use crate::policy::hosts::{Host, HostRules};
 use crate::protocol::Result;
+use crate::protocol::ids::{AskId, CallId, ConnectionId};
 use crate::protocol::limits::CONNECTIONS_PER_SESSION;
 use crate::protocol::runner::{FromNetwork, ToNetwork};
 use crate::protocol::status::PublishedPort;
 use crate::sys::best_effort;
 use crate::sys::channel::Channel;
 use connection::{Initiator, Resume, TcpConnection};
-use ids::{AskId, ConnectionId, Ids, PortId};
+use ids::{Ids, PortId};
 use lookup::Lookups;
 use mio::net::TcpStream;
 use mio::unix::SourceFd;
@@ -66,7 +67,7 @@ impl Egress {
         Ok(Self {
             resources: Resources { poller, runner, rules, upstream, lookups, pipes, decisions },
             events: Events::with_capacity(EVENTS_PER_POLL),
-            ids: Ids::default(),
+            ids: Ids::after(LOOKUPS),
             connections: HashMap::new(),
             awaiting_socket: HashMap::new(),
             ports: Ports::default(),
@@ -165,11 +166,11 @@ impl Egress {
 
     fn handle_frame(&mut self, frame: FromNetwork, socket: Option<TcpStream>) {
         match frame {
-            FromNetwork::Ask { id: ask, command, host, port, patient } => match Host::parse(&host) {
+            FromNetwork::Ask { id: ask, command, host, port, waits_for_server } => match Host::parse(&host) {
                 Ok(host) if self.has_room() => {
-                    let resume = if patient { Resume::WhenConnected } else { Resume::WhenAllowed };
-                    let id = self.add(Initiator::Connect { ask: AskId(ask), resume, is_answered: false }, command);
-                    self.awaiting_socket.insert(AskId(ask), id);
+                    let resume = if waits_for_server { Resume::WhenConnected } else { Resume::WhenAllowed };
+                    let id = self.add(Initiator::Connect { ask, resume, is_answered: false }, command);
+                    self.awaiting_socket.insert(ask, id);
                     self.update(id, |connection, resources| connection.request(resources, host, port));
                 }
                 parsed => {
@@ -177,10 +178,13 @@ impl Egress {
                     self.resources.send_to_runner(&ToNetwork::Verdict { id: ask, errno });
                 }
             },
-            FromNetwork::Stream { id } => {
-                // It answers either the verdict on an `Ask` or a `Dial` for a published port.
-                let id = self.awaiting_socket.remove(&AskId(id)).unwrap_or(ConnectionId(id));
-                self.update(id, |connection, resources| connection.attach_inner(resources, socket));
+            FromNetwork::Connected { id: ask } => {
+                if let Some(id) = self.awaiting_socket.remove(&ask) {
+                    self.update(id, |connection, resources| connection.attach_inner(resources, socket));
+                }
+            }
+            FromNetwork::Dialled { id } => {
+                self.update(id, |connection, resources| connection.attach_inner(resources, socket))
             }
             FromNetwork::Proxy { command } if self.has_room() => {
                 let id = self.add(Initiator::Proxy(proxy::Protocol::Unknown), command);
@@ -195,7 +199,7 @@ impl Egress {
             let Some((socket, port)) = self.ports.accept(listener) else { return };
             if self.has_room() {
                 let id = self.add(Initiator::Inbound { port }, None);
-                self.resources.send_to_runner(&ToNetwork::Dial { id: id.0, port });
+                self.resources.send_to_runner(&ToNetwork::Dial { id, port });
                 self.update(id, |connection, resources| connection.attach_inbound(resources, socket));
             }
         }
@@ -206,7 +210,7 @@ impl Egress {
         self.connections.len() < CONNECTIONS_PER_SESSION
     }
 
-    fn add(&mut self, initiator: Initiator, command: Option<u64>) -> ConnectionId {
+    fn add(&mut self, initiator: Initiator, command: Option<CallId>) -> ConnectionId {
         let id = self.ids.next_connection();
         self.connections.insert(id, TcpConnection::new(id, initiator, command));
         id
@@ -260,7 +264,7 @@ mod tests {
         let (mut runner, ours) = Channel::pair().unwrap();
         let mut egress = Egress::new(Channel::new(ours), HostRules::default(), Upstream::default()).unwrap();
         for id in 0..=FRAMES_PER_POLL as u64 {
-            runner.queue(&FromNetwork::Stream { id }, vec![]).unwrap();
+            runner.queue(&FromNetwork::Connected { id: AskId(id) }, vec![]).unwrap();
         }
         runner.flush().unwrap();
         egress.poll();

@@ -1,11 +1,11 @@
 //! What the connections of one sandbox have in common.
 
-use super::ids::ConnectionId;
 use super::lookup::Lookups;
 use super::pump::Pipes;
 use super::upstream::Upstream;
 use crate::policy::hosts::HostRules;
 use crate::protocol::denial::Denial;
+use crate::protocol::ids::{CallId, ConnectionId};
 use crate::protocol::runner::ToNetwork;
 use crate::sys::best_effort;
 use crate::sys::channel::Channel;
@@ -17,7 +17,7 @@ pub const READ_AND_WRITE: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// Whether one connection was allowed, for the audit log and the command's `denials`.
 pub struct Decision {
-    pub command: Option<u64>,
+    pub command: Option<CallId>,
     pub destination: String,
     pub refusal: Option<Denial>,
 }

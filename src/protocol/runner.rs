@@ -1,5 +1,6 @@
 //! Frames between the sandbox's runner and whoever built the sandbox.
 
+use super::ids::{AskId, CallId, ConnectionId};
 use super::text::OsText;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -88,7 +89,7 @@ pub enum Stdio {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spawn {
-    pub id: u64,
+    pub id: CallId,
     pub argv: Vec<OsText>,
     pub env: Vec<(OsText, OsText)>,
     pub folder: OsText,
@@ -101,12 +102,12 @@ pub struct Spawn {
 pub enum ToRunner {
     Spawn(Spawn),
     Signal {
-        id: u64,
+        id: CallId,
         signal: i32,
     },
     /// Ends the command and everything that it started.
     Kill {
-        id: u64,
+        id: CallId,
     },
 }
 
@@ -148,9 +149,9 @@ impl ExitStatus {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromRunner {
     /// The controlling side of the command's terminal comes with the frame.
-    Terminal { id: u64 },
+    Terminal { id: CallId },
     /// `lingering` says whether any other process is alive in the sandbox.
-    Ended { id: u64, ending: ExitStatus, lingering: bool },
+    Ended { id: CallId, ending: ExitStatus, lingering: bool },
     /// The last process has gone.
     Empty,
 }
@@ -166,18 +167,20 @@ pub enum VmHealth {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromNetwork {
-    /// A command is connecting. If `patient` is set, its `connect` returns only once the destination has answered.
-    Ask { id: u64, command: Option<u64>, host: String, port: u16, patient: bool },
-    /// The connection for an `Ask` or a `Dial` comes with the frame. With none, it could not be made.
-    Stream { id: u64 },
+    /// A command is connecting. If `waits_for_server` is set, its `connect` returns only once the destination has answered.
+    Ask { id: AskId, command: Option<CallId>, host: String, port: u16, waits_for_server: bool },
+    /// The connection for an `Ask` that was allowed comes with the frame. With none, it could not be made.
+    Connected { id: AskId },
+    /// Likewise for a `Dial`.
+    Dialled { id: ConnectionId },
     /// A connection that will speak a proxy protocol comes with the frame.
-    Proxy { command: Option<u64> },
+    Proxy { command: Option<CallId> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToNetwork {
     /// `errno` is absent when the connection may go ahead.
-    Verdict { id: u64, errno: Option<i32> },
+    Verdict { id: AskId, errno: Option<i32> },
     /// Connect to a port inside the sandbox.
-    Dial { id: u64, port: u16 },
+    Dial { id: ConnectionId, port: u16 },
 }

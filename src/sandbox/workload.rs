@@ -4,6 +4,7 @@ use super::environment::Variables;
 use super::paths::RUNNER;
 use crate::protocol::control::Env;
 use crate::protocol::error::Context;
+use crate::protocol::ids::CallId;
 use crate::protocol::limits::{AGENTOS_CRASHES, AGENTOS_STOP, INTERNAL_STEP};
 use crate::protocol::runner::{MAX_RUNNER_FRAME, Spawn, Stdio, ToRunner, VmHealth};
 use crate::protocol::text::OsText;
@@ -20,7 +21,7 @@ use std::time::Instant;
 const PACKAGE: &str = "@rivet-dev/agentos-core";
 const VERSION: &str = "0.2.21";
 /// The command id of the supervisor. No call has this id.
-const SUPERVISOR: u64 = 0;
+const SUPERVISOR: CallId = CallId(0);
 
 /// The `node_modules` folders that hold AgentOS, among those that NODE_PATH and PATH lead to, and then the workspace's.
 pub fn installations(env: &Env, workspace: &Path) -> Vec<PathBuf> {

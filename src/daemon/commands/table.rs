@@ -93,7 +93,7 @@ impl Commands {
     }
 
     pub fn signal(&mut self, id: CallId, signal: i32) {
-        self.send(&ToRunner::Signal { id: id.0, signal });
+        self.send(&ToRunner::Signal { id, signal });
     }
 
     /// Kills a command and everything that it started. Its call will fail with `why`.
@@ -102,7 +102,7 @@ impl Commands {
             self.table.get_mut(&id).filter(|command| command.is_running() && !command.is_interrupted())
         {
             command.interrupt(why);
-            self.send(&ToRunner::Kill { id: id.0 });
+            self.send(&ToRunner::Kill { id });
         }
     }
 

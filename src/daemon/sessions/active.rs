@@ -118,7 +118,7 @@ impl ActiveSandbox {
         env.insert("PWD".into(), (&folder).into());
         env.extend(request.env.into_iter().map(|(name, value)| (name.into(), value.into())));
         let spawn = Spawn {
-            id: id.0,
+            id,
             argv: self.template.argv(request.argv),
             env: env.into_iter().collect(),
             folder: folder.into(),
@@ -160,11 +160,16 @@ impl ActiveSandbox {
             match decision.refusal {
                 None => {
                     let (event, subject) = (audit::Event::Egress, decision.destination);
-                    audit.write(audit::Record { event, call, subject, ..audit::Record::default() });
+                    audit.write(audit::Record {
+                        event,
+                        call: call.map(|id| id.0),
+                        subject,
+                        ..audit::Record::default()
+                    });
                 }
                 Some(denial) => {
-                    if self.commands.add_refusal(call.map(CallId), &denial) {
-                        audit.write_denials(call.map(CallId), &[denial]);
+                    if self.commands.add_refusal(call, &denial) {
+                        audit.write_denials(call, &[denial]);
                     }
                 }
             }
@@ -177,12 +182,12 @@ impl ActiveSandbox {
             let Some((frame, fds)) = self.commands.receive()? else { return Ok(()) };
             // The runner is believed only about commands that it was given and that have not ended.
             match frame {
-                FromRunner::Terminal { id } if self.commands.is_running(CallId(id)) => {
-                    calls.send(CallId(id), |id| ToClient::Terminal { id }, fds);
+                FromRunner::Terminal { id } if self.commands.is_running(id) => {
+                    calls.send(id, |id| ToClient::Terminal { id }, fds);
                 }
-                FromRunner::Ended { id, ending, lingering } if self.commands.is_running(CallId(id)) => {
+                FromRunner::Ended { id, ending, lingering } if self.commands.is_running(id) => {
                     self.processes = if lingering { Processes::Some } else { Processes::None };
-                    self.end(CallId(id), ending, worker, calls, drains);
+                    self.end(id, ending, worker, calls, drains);
                 }
                 FromRunner::Empty => {
                     self.processes = Processes::None;

@@ -3,6 +3,7 @@
 use crate::frontends::print::Notices;
 use crate::protocol::control::{Caller, ToClient};
 use crate::protocol::error::Context;
+use crate::protocol::ids::CallId;
 use crate::protocol::runner::{Spawn, Stdio, ToRunner};
 use crate::protocol::text::OsText;
 use crate::protocol::{Code, Result};
@@ -18,7 +19,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// The id by which the runner knows the command.
-pub const COMMAND_ID: u64 = 1;
+pub const COMMAND_ID: CallId = CallId(1);
 
 /// Launches `spec` within `budget_ms`, showing the user how a slow start is going.
 pub fn launch_with_progress(spec: &Spec<'_>, budget_ms: u64) -> Result<Launched> {

@@ -1,5 +1,6 @@
 //! Starting, signalling and reaping commands.
 
+use crate::protocol::ids::CallId;
 use crate::protocol::runner::{ExitStatus, FromRunner, Spawn, Stdio, ToRunner};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::process::processes;
@@ -21,14 +22,14 @@ const TAG_BASE: u64 = 1 << 40;
 const KILL_ROUNDS: usize = 100;
 
 /// The command that `pid` descends from.
-pub fn command_of(pid: Pid) -> Option<u64> {
-    sys::process::tag_of(pid).ok().filter(|&tag| tag != u64::MAX)?.checked_sub(TAG_BASE)
+pub fn command_of(pid: Pid) -> Option<CallId> {
+    sys::process::tag_of(pid).ok().filter(|&tag| tag != u64::MAX)?.checked_sub(TAG_BASE).map(CallId)
 }
 
 pub struct ProcessTable {
     spawner: Spawner,
     /// The id of each running command, by its first process.
-    running: HashMap<Pid, u64>,
+    running: HashMap<Pid, CallId>,
     max_open_files: Option<u64>,
     /// False if `RLIMIT_LOCKS` already has a hard limit, and so cannot be set to a tag.
     can_tag: bool,
@@ -73,7 +74,7 @@ impl ProcessTable {
         }
     }
 
-    fn signal_group(&self, id: u64, signal: Signal) {
+    fn signal_group(&self, id: CallId, signal: Signal) {
         if let Some((&leader, _)) = self.running.iter().find(|&(_, &running)| running == id) {
             // OpenShell's filter refuses a signal to a group, so there each member is sent its own.
             if rustix::process::kill_process_group(leader, signal) == Err(Errno::PERM) {
@@ -104,7 +105,7 @@ impl ProcessTable {
         let open_files = [spawn.open_files, self.max_open_files].into_iter().flatten().min();
         let mut limits = vec![(Resource::Nofile, Rlimit { current: open_files, maximum: self.max_open_files })];
         if self.can_tag {
-            limits.push((Resource::Locks, fixed_limit(TAG_BASE + spawn.id)));
+            limits.push((Resource::Locks, fixed_limit(TAG_BASE + spawn.id.0)));
         }
         let pid = self.spawner.spawn(&Program {
             candidates: &candidates,
@@ -165,7 +166,7 @@ pub fn fixed_limit(value: u64) -> Rlimit {
 }
 
 /// Kills every process that carries the tag of command `id`.
-fn kill_tree(id: u64) {
+fn kill_tree(id: CallId) {
     let mut killed = HashSet::new();
     for _ in 0..KILL_ROUNDS {
         let before = killed.len();

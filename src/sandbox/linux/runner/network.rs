@@ -6,6 +6,7 @@
 
 use super::commands::command_of;
 use super::resolver::Resolver;
+use crate::protocol::ids::AskId;
 use crate::protocol::runner::{FromNetwork, RESOLVER, ToNetwork};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::seccomp::{NotifyListener, NotifyResponse, PausedCall};
@@ -48,8 +49,16 @@ pub fn start(channel: Channel) -> io::Result<Listening> {
     std::thread::Builder::new().spawn(move || {
         let (resolver, waiting, expected) = Default::default();
         let notifications = handed.recv().ok().flatten();
-        let mut network =
-            NetworkThread { channel, relay, relay_address, dns_socket, resolver, waiting, expected, next_id: 0 };
+        let mut network = NetworkThread {
+            channel,
+            relay,
+            relay_address,
+            dns_socket,
+            resolver,
+            waiting,
+            expected,
+            last_id: AskId::default(),
+        };
         best_effort(network.serve(notifications.as_ref()), "it ends only when the daemon has gone");
     })?;
     // A process may have only one listener, and some container managers have taken it.
@@ -66,10 +75,10 @@ struct NetworkThread {
     dns_socket: UdpSocket,
     resolver: Resolver,
     /// Calls that wait for the daemon's verdict, with the socket that each is about.
-    waiting: HashMap<u64, (PausedCall, OwnedFd)>,
+    waiting: HashMap<AskId, (PausedCall, OwnedFd)>,
     /// What to tell the daemon about the connection that will arrive from each local port.
     expected: HashMap<u16, FromNetwork>,
-    next_id: u64,
+    last_id: AskId,
 }
 
 impl NetworkThread {
@@ -113,7 +122,7 @@ impl NetworkThread {
                 let Some(((call, socket), notifications)) = self.waiting.remove(&id).zip(notifications) else { return };
                 let outcome = match errno {
                     Some(errno) => Err(Errno::from_raw_os_error(errno)),
-                    None => self.redirect(&socket, FromNetwork::Stream { id }),
+                    None => self.redirect(&socket, FromNetwork::Connected { id }),
                 };
                 drop(socket);
                 best_effort(
@@ -121,13 +130,13 @@ impl NetworkThread {
                     "the caller may have been killed",
                 );
                 if errno.is_none() && !matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
-                    self.send(&FromNetwork::Stream { id }, None);
+                    self.send(&FromNetwork::Connected { id }, None);
                 }
             }
             ToNetwork::Dial { id, port } => {
                 let dial = |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), DIAL_TIMEOUT).ok();
                 let stream = dial(Ipv4Addr::LOCALHOST.into()).or_else(|| dial(Ipv6Addr::LOCALHOST.into()));
-                self.send(&FromNetwork::Stream { id }, stream);
+                self.send(&FromNetwork::Dialled { id }, stream);
             }
         }
     }
@@ -184,10 +193,10 @@ impl NetworkThread {
             None => address.to_string(),
         };
         let blocks = rustix::fs::fcntl_getfl(&socket).is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::NONBLOCK));
-        self.next_id += 1;
-        let id = self.next_id;
+        self.last_id.0 += 1;
+        let id = self.last_id;
         self.waiting.insert(id, (call, socket));
-        self.send(&FromNetwork::Ask { id, command, host, port, patient: blocks || is_local }, None);
+        self.send(&FromNetwork::Ask { id, command, host, port, waits_for_server: blocks || is_local }, None);
         None
     }
 
