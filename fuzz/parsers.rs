@@ -50,7 +50,7 @@ fn hosts(text: &str) {
 }
 
 fn records(bytes: &[u8]) {
-    drop(stored::decode::<realm::daemon::record::Record>(bytes, Path::new("")).map(|record| record.orphaned()));
+    drop(stored::decode::<realm::daemon::record::SessionRecord>(bytes, Path::new("")).map(|record| record.orphaned()));
     drop(stored::decode::<realm::services::audit::Record>(bytes, Path::new("")));
     drop(stored::decode::<Header>(bytes, Path::new("")));
     drop(serde_json::from_slice::<Vec<Change>>(bytes));

@@ -12,6 +12,7 @@ use super::socket;
 use crate::policy::dirs::Dirs;
 use crate::protocol::control::{Caller, Greeting, PROTOCOL_VERSION, Request, ToClient, ToDaemon};
 use crate::protocol::error::Context;
+use crate::protocol::ids::RequestId;
 use crate::protocol::limits::{DAEMON_START, PING_INTERVAL, UNANSWERED_PINGS};
 use crate::protocol::{Code, Error, Result};
 use crate::sys::channel::{Channel, ChannelError, Received};
@@ -28,9 +29,9 @@ const CONNECT_RETRY: Duration = Duration::from_millis(2);
 
 pub struct Client {
     channel: Channel,
-    last_id: u64,
+    last_id: RequestId,
     /// The ids of the requests that the daemon has not answered yet.
-    unanswered: BTreeSet<u64>,
+    unanswered: BTreeSet<RequestId>,
     heartbeat: Heartbeat,
     /// When `wait_for_frame` gives up even on a daemon that replies to pings.
     deadline: Option<Instant>,
@@ -96,7 +97,7 @@ impl Client {
         channel.queue(&Greeting { version: PROTOCOL_VERSION.into() }, vec![]).map_err(channel_error)?;
         channel.queue(&ToDaemon::Caller(caller.clone()), vec![]).map_err(channel_error)?;
         let heartbeat = Heartbeat::starting_now();
-        Ok(Some(Self { channel, last_id: 0, unanswered: BTreeSet::new(), heartbeat, deadline: None }))
+        Ok(Some(Self { channel, last_id: RequestId::NONE, unanswered: BTreeSet::new(), heartbeat, deadline: None }))
     }
 
     pub fn set_deadline(&mut self, deadline: Option<Instant>) {
@@ -104,8 +105,8 @@ impl Client {
     }
 
     /// Sends a request about the workspace around `folder`. Returns the id that the frames of its answer will carry.
-    pub fn request(&mut self, folder: &Path, request: Request, fds: Vec<OwnedFd>) -> Result<u64> {
-        self.last_id += 1;
+    pub fn request(&mut self, folder: &Path, request: Request, fds: Vec<OwnedFd>) -> Result<RequestId> {
+        self.last_id.0 += 1;
         let id = self.last_id;
         self.send(&ToDaemon::Request { id, folder: folder.into(), request }, fds)?;
         if self.unanswered.is_empty() {
@@ -156,7 +157,7 @@ impl Client {
                 ToClient::Pong => continue,
                 ToClient::Mismatch(Greeting { version }) => return Err(version_mismatch(&version)),
                 // No request has id 0. The daemon uses it to refuse the whole connection.
-                ToClient::Done { id: 0, outcome: Err(error) } => return Err(error),
+                ToClient::Done { id: RequestId::NONE, outcome: Err(error) } => return Err(error),
                 ToClient::Done { id, .. } => drop(self.unanswered.remove(&id)),
                 _ => {}
             }

@@ -1,11 +1,12 @@
 //! The table of connections to the control socket: the handshake of each, and its frames in and out.
 
-use super::calls::{Client, Outgoing};
+use super::calls::{Outgoing, Peer};
 use super::dispatcher::Dispatcher;
 use super::ids::ClientId;
-use super::reactor::{Poller, Source};
+use super::reactor::{EventSource, Poller};
 use super::socket;
 use crate::protocol::control::{Greeting, PROTOCOL_VERSION, ToClient, ToDaemon};
+use crate::protocol::ids::RequestId;
 use crate::protocol::limits::CLIENTS;
 use crate::protocol::{Code, Error};
 use crate::sys::best_effort;
@@ -20,7 +21,7 @@ const FRAMES_PER_ROUND: usize = 64;
 enum Handshake {
     AwaitingGreeting,
     AwaitingCaller,
-    Done(Rc<Client>),
+    Done(Rc<Peer>),
 }
 
 struct Connection {
@@ -43,7 +44,9 @@ impl Connections {
     pub fn add(&mut self, stream: UnixStream, dispatcher: &mut Dispatcher) -> bool {
         self.last_id.0 += 1;
         let (id, interest) = (self.last_id, Interest::READABLE | Interest::WRITABLE);
-        if socket::same_user(&stream).is_none() || self.poller.watch(Source::Client(id), &stream, interest).is_err() {
+        if socket::same_user(&stream).is_none()
+            || self.poller.watch(EventSource::Client(id), &stream, interest).is_err()
+        {
             return false;
         }
         self.table.insert(id, Connection { channel: Channel::new(stream), handshake: Handshake::AwaitingGreeting });
@@ -76,7 +79,7 @@ impl Connections {
         for _ in 0..FRAMES_PER_ROUND {
             let Some((frame, fds)) = channel.receive()? else { return Ok(()) };
             match (frame, &*handshake) {
-                (ToDaemon::Caller(caller), _) => *handshake = Handshake::Done(Rc::new(Client::new(id, caller))),
+                (ToDaemon::Caller(caller), _) => *handshake = Handshake::Done(Rc::new(Peer::new(id, caller))),
                 (ToDaemon::Request { id: number, folder, request }, Handshake::Done(client)) => {
                     dispatcher.request(client.clone(), number, folder.path().into(), request, fds);
                 }
@@ -89,7 +92,7 @@ impl Connections {
                 (ToDaemon::Ping, _) => channel.send(&ToClient::Pong, Vec::new())?,
             }
         }
-        self.poller.report_again(Source::Client(id));
+        self.poller.report_again(EventSource::Client(id));
         Ok(())
     }
 
@@ -109,7 +112,10 @@ impl Connections {
 
     fn refuse(&mut self, id: ClientId, error: Error, dispatcher: &mut Dispatcher) {
         if let Some(Connection { channel, .. }) = self.table.get_mut(&id) {
-            best_effort(channel.send(&ToClient::Done { id: 0, outcome: Err(error) }, Vec::new()), "it is closed next");
+            best_effort(
+                channel.send(&ToClient::Done { id: RequestId::NONE, outcome: Err(error) }, Vec::new()),
+                "it is closed next",
+            );
         }
         self.close(id, dispatcher);
     }

@@ -5,19 +5,19 @@
 
 use super::allowed::{self, AllowResult, Allowed};
 use super::auditor::Auditor;
-use super::calls::action::{self, Action, FileWork, IfDown, Validated, Work};
+use super::calls::operation::{self, FileWork, IfDown, Operation, Validated, Work};
 use super::calls::stage::{Stage, Unrouted};
-use super::calls::{Calls, Client, Outgoing};
+use super::calls::{Calls, Outgoing, Peer};
 use super::commands::{Drains, Jobs};
 use super::gate::{self, Verdict};
 use super::ids::{ClientId, SessionKey};
 use super::lookup::{Lookup, Query};
-use super::machine::Event;
-use super::reactor::{FolderQueues, Poller, Source, Waker};
+use super::machine::StateEvent;
+use super::reactor::{EventSource, FolderQueues, Poller, Waker};
 use super::sessions::{Match, Session, Sessions};
 use crate::policy::dirs::Dirs;
 use crate::protocol::control::{HostToolCall, HostToolVerdict, Request};
-use crate::protocol::ids::CallId;
+use crate::protocol::ids::{CallId, RequestId};
 use crate::protocol::limits::CALLS_PER_SESSION;
 use crate::protocol::results::{RunResult, UnpublishedPort};
 use crate::protocol::runner::ExitStatus;
@@ -61,15 +61,22 @@ impl Dispatcher {
     }
 
     /// Takes in a request, which the client has given `number`.
-    pub fn request(&mut self, client: Rc<Client>, number: u64, folder: PathBuf, request: Request, fds: Vec<OwnedFd>) {
-        let request = action::validate(request, fds, &client.env, self.shell);
+    pub fn request(
+        &mut self,
+        client: Rc<Peer>,
+        number: RequestId,
+        folder: PathBuf,
+        request: Request,
+        fds: Vec<OwnedFd>,
+    ) {
+        let request = operation::validate(request, fds, &client.env, self.shell);
         let id = self.calls.add(client, number, folder);
-        match request.action {
-            Ok(Action::DownAll) => {
+        match request.operation {
+            Ok(Operation::DownAll) => {
                 self.close();
                 self.calls.set_stage(id, Stage::AwaitingExit);
             }
-            Ok(Action::StatusAll) => {
+            Ok(Operation::StatusAll) => {
                 self.sessions.iter_mut().filter(|session| session.state().is_live()).for_each(Session::check_move);
                 self.calls.set_stage(id, Stage::MoveCheckOfAll(Unrouted { request, is_move_checked: true }));
             }
@@ -85,7 +92,7 @@ impl Dispatcher {
             env: call.client.env.clone(),
             policy: call.client.caller.policy.clone(),
             daemon_dirs: self.dirs.clone(),
-            wants_all_records: matches!(unrouted.request.action, Ok(Action::StatusAll)),
+            wants_all_records: matches!(unrouted.request.operation, Ok(Operation::StatusAll)),
         };
         self.queues.run(&call.folder, move || Finished::Lookup(id, Lookup::gather(query).map(Box::new)))?;
         self.calls.set_stage(id, Stage::Lookup(unrouted));
@@ -95,10 +102,10 @@ impl Dispatcher {
     /// Finds the call's session, if it has one.
     fn find_session(&mut self, id: CallId, lookup: &Lookup) -> Result<()> {
         let Some(Stage::Lookup(unrouted)) = self.calls.take_stage(id) else { return Ok(()) };
-        match (&lookup.folder, &unrouted.request.action) {
+        match (&lookup.folder, &unrouted.request.operation) {
             (Ok(folder), _) => self.calls.set_folder(id, folder.clone()),
             // A workspace that has been deleted can still be taken down.
-            (Err(_), Ok(Action::Down | Action::StatusAll)) => {}
+            (Err(_), Ok(Operation::Down | Operation::StatusAll)) => {}
             (Err(error), _) => return Err(error.clone()),
         }
         let key = match self.sessions.find(lookup) {
@@ -115,34 +122,34 @@ impl Dispatcher {
             }
         };
         self.calls.set_session(id, key);
-        let Validated { action, description } = unrouted.request;
+        let Validated { operation, description } = unrouted.request;
         if let Some(description) = description {
             let workspace = key.and_then(|key| self.sessions.get(key)).map(|session| &session.config().path);
             self.calls.describe(id, description, workspace.unwrap_or(&lookup.workspace));
         }
-        self.route(id, key, action?, lookup)
+        self.route(id, key, operation?, lookup)
     }
 
-    fn route(&mut self, id: CallId, key: Option<SessionKey>, action: Action, lookup: &Lookup) -> Result<()> {
+    fn route(&mut self, id: CallId, key: Option<SessionKey>, operation: Operation, lookup: &Lookup) -> Result<()> {
         let session = key.and_then(|key| self.sessions.get_mut(key));
-        match (action, session) {
-            (Action::Work(work, if_down), _) => return self.check_settings(id, key, work, if_down, lookup),
-            (Action::HostTool(call), _) => return self.judge_host_tool(id, key, call, lookup),
-            (Action::Down | Action::DownAll, _) => return self.down(id, key, lookup),
+        match (operation, session) {
+            (Operation::Work(work, if_down), _) => return self.check_settings(id, key, work, if_down, lookup),
+            (Operation::HostTool(call), _) => return self.judge_host_tool(id, key, call, lookup),
+            (Operation::Down | Operation::DownAll, _) => return self.down(id, key, lookup),
             // A frontend that has only just called `up` wants to hear how that went.
-            (Action::Status(IfDown::Start), Some(session)) if session.state() == State::Connecting => {
+            (Operation::Status(IfDown::Start), Some(session)) if session.state() == State::Connecting => {
                 self.calls.set_stage(id, Stage::AwaitingStatus(queue_time(session)));
             }
-            (Action::Status(_), _) => self.calls.finish(id, Ok(self.sessions.status(key, lookup))),
-            (Action::StatusAll, _) => self.calls.finish(id, Ok(self.sessions.all_statuses(lookup))),
-            (Action::Unpublish(port), session) => {
+            (Operation::Status(_), _) => self.calls.finish(id, Ok(self.sessions.status(key, lookup))),
+            (Operation::StatusAll, _) => self.calls.finish(id, Ok(self.sessions.all_statuses(lookup))),
+            (Operation::Unpublish(port), session) => {
                 if let Some(sandbox) = session.and_then(Session::sandbox) {
                     sandbox.egress.unpublish(port);
                 }
                 self.calls.finish(id, Ok(UnpublishedPort { port }));
             }
-            (Action::Explain { .. }, None) => return Err(Code::RealmUnbound.into()),
-            (Action::Explain { argv, stderr }, Some(session)) => {
+            (Operation::Explain { .. }, None) => return Err(Code::RealmUnbound.into()),
+            (Operation::Explain { argv, stderr }, Some(session)) => {
                 session.explain(id, FailedCommand { folder: lookup.folder.clone()?, argv, stderr }, &mut self.calls);
             }
         }
@@ -157,7 +164,7 @@ impl Dispatcher {
         }
         // A failure that only the record knows of is cleared by the same path as any other.
         let key = key.map_or_else(|| self.sessions.add(lookup, lookup.config_for_down()), Ok)?;
-        self.sessions.get_mut(key).ok_or(Code::RealmUnbound)?.apply(Event::Down, &mut self.calls);
+        self.sessions.get_mut(key).ok_or(Code::RealmUnbound)?.apply(StateEvent::Down, &mut self.calls);
         self.calls.set_session(id, Some(key));
         self.calls.set_stage(id, Stage::AwaitingDown);
         Ok(())
@@ -232,11 +239,11 @@ impl Dispatcher {
             State::Active | State::Degraded => return self.gate(id, key, work),
             _ if self.is_closing => return Err(Code::RealmStopping.into()),
             State::Stopping => {
-                let request = Validated { action: Ok(Action::Work(work, IfDown::Start)), description: None };
+                let request = Validated { operation: Ok(Operation::Work(work, IfDown::Start)), description: None };
                 self.calls.set_stage(id, Stage::AwaitingStop(Unrouted { request, is_move_checked: false }));
             }
             State::Unbound | State::Error | State::Connecting => {
-                session.apply(Event::Up, &mut self.calls);
+                session.apply(StateEvent::Up, &mut self.calls);
                 self.calls.set_stage(id, Stage::AwaitingStart(work));
             }
         }
@@ -302,10 +309,10 @@ impl Dispatcher {
     }
 
     /// Handles a descriptor that has become ready.
-    pub fn ready(&mut self, source: Source) {
+    pub fn ready(&mut self, source: EventSource) {
         match source {
-            Source::Waker => self.read_mailboxes(),
-            Source::Drain(id) => self.drains.read(id),
+            EventSource::Waker => self.read_mailboxes(),
+            EventSource::Drain(id) => self.drains.read(id),
             other => self.sessions.ready(other, &mut self.calls, &mut self.drains),
         }
     }
@@ -386,7 +393,7 @@ impl Dispatcher {
     }
 
     /// Passes on a signal that the client got while its request `number` was under way.
-    pub fn signal(&mut self, client: ClientId, number: u64, signal: i32) {
+    pub fn signal(&mut self, client: ClientId, number: RequestId, signal: i32) {
         let is_fatal = ![libc::SIGSTOP, libc::SIGCONT, libc::SIGWINCH].contains(&signal);
         for id in self.calls.select(|call| call.client.id == client && call.request == number) {
             let Some(call) = self.calls.get(id) else { continue };
@@ -400,7 +407,7 @@ impl Dispatcher {
     }
 
     /// Ends the client's request `number`, or all of its requests. Work on files that has begun is left to finish.
-    pub fn cancel(&mut self, client: ClientId, number: Option<u64>) {
+    pub fn cancel(&mut self, client: ClientId, number: Option<RequestId>) {
         for id in
             self.calls.select(|call| call.client.id == client && number.is_none_or(|number| call.request == number))
         {
@@ -422,7 +429,7 @@ impl Dispatcher {
     pub fn close(&mut self) {
         self.is_closing = true;
         for session in self.sessions.iter_mut() {
-            session.apply(Event::Down, &mut self.calls);
+            session.apply(StateEvent::Down, &mut self.calls);
         }
     }
 

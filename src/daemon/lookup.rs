@@ -1,6 +1,6 @@
 //! What the dispatcher needs to know from the filesystem about a call. It is gathered off the loop, in one go.
 
-use super::record::{self, Record};
+use super::record::{self, SessionRecord};
 use crate::policy::dirs::Dirs;
 use crate::policy::{Policy, Settings, Sources, workspace};
 use crate::protocol::control::Env;
@@ -30,10 +30,10 @@ pub struct Lookup {
     pub ancestors: Vec<(PathBuf, Option<FolderId>)>,
     /// The folder's workspace, unless a live session holds the folder.
     pub workspace: PathBuf,
-    pub record: Result<Option<Record>>,
+    pub record: Result<Option<SessionRecord>>,
     /// What a session in that workspace would start with.
     pub config: Result<WorkspaceConfig>,
-    pub all_records: Vec<Record>,
+    pub all_records: Vec<SessionRecord>,
     /// What the caller's own files ask for.
     settings: Result<Settings>,
     /// For a caller who asks for no policy: the settings with each `--policy` file that a session around it was given.
@@ -58,7 +58,7 @@ impl Lookup {
         let settings = Settings::load(&dirs, query.policy.as_deref());
         let names_no_policy = settings.as_ref().is_ok_and(|settings| settings.policy_file().is_none());
         let inherited = if names_no_policy { read_policies_of(&around, &dirs) } else { Vec::new() };
-        let all_records = if query.wants_all_records { Record::all(&dirs) } else { Vec::new() };
+        let all_records = if query.wants_all_records { SessionRecord::all(&dirs) } else { Vec::new() };
 
         let config = start_settings(&settings, &inherited, &record).and_then(|settings| {
             workspace::check(&workspace, &dirs.home, &settings.policy)?;
@@ -89,7 +89,7 @@ impl Lookup {
     }
 
     /// The status that this caller sees for a workspace with no sandbox.
-    pub fn dormant_status(&self, workspace: &Path, record: Option<&Record>) -> Status {
+    pub fn dormant_status(&self, workspace: &Path, record: Option<&SessionRecord>) -> Status {
         Status { daemon_pid: Some(std::process::id()), ..record::status_of(workspace, record, &self.settings) }
     }
 
@@ -124,7 +124,7 @@ fn is_default_file(file: &Path, dirs: &Dirs) -> bool {
     file == dirs.config.join("policy.json")
 }
 
-fn read_policies_of(records: &[Record], dirs: &Dirs) -> Vec<(PathBuf, Result<Settings>)> {
+fn read_policies_of(records: &[SessionRecord], dirs: &Dirs) -> Vec<(PathBuf, Result<Settings>)> {
     let mut found = Vec::new();
     for record in records.iter().filter(|record| record.state != State::Unbound) {
         if let Some(file) = record.policy.as_deref().filter(|file| !is_default_file(file, dirs))
@@ -140,7 +140,7 @@ fn read_policies_of(records: &[Record], dirs: &Dirs) -> Vec<(PathBuf, Result<Set
 fn start_settings(
     own: &Result<Settings>,
     inherited: &[(PathBuf, Result<Settings>)],
-    record: &Result<Option<Record>>,
+    record: &Result<Option<SessionRecord>>,
 ) -> Result<Settings> {
     let record = record.as_ref().map_err(Clone::clone)?;
     let own = own.clone()?;

@@ -13,7 +13,7 @@ pub struct Machine {
 }
 
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum StateEvent {
     Up,
     Verified,
     Degraded(Error),
@@ -37,19 +37,19 @@ impl Machine {
         Self { state: State::Unbound, since: now, cause: None }
     }
 
-    pub fn step(&self, event: Event, now: SystemTime) -> Result<(Self, &'static [Effect])> {
+    pub fn step(&self, event: StateEvent, now: SystemTime) -> Result<(Self, &'static [Effect])> {
         use {Effect::*, State::*};
         let (state, cause, effects): (_, _, &[Effect]) = match (self.state, event) {
-            (Connecting | Active | Degraded, Event::Up) | (Unbound | Stopping, Event::Down) => {
+            (Connecting | Active | Degraded, StateEvent::Up) | (Unbound | Stopping, StateEvent::Down) => {
                 return Ok((self.clone(), &[]));
             }
-            (Unbound | Error, Event::Up) => (Connecting, None, &[Record, Launch]),
-            (Connecting, Event::Verified) | (Degraded, Event::Recovered) => (Active, None, &[Record]),
-            (Active | Degraded, Event::Degraded(cause)) => (Degraded, Some(cause), &[Record]),
-            (Connecting | Active | Degraded, Event::Failed(cause)) => (Error, Some(cause), &[Record, Destroy]),
-            (_, Event::Down) => (Stopping, None, &[Record, Destroy]),
-            (Stopping, Event::Stopped) => (Unbound, None, &[Record]),
-            (Stopping, Event::Up) => return Err(Code::RealmStopping.into()),
+            (Unbound | Error, StateEvent::Up) => (Connecting, None, &[Record, Launch]),
+            (Connecting, StateEvent::Verified) | (Degraded, StateEvent::Recovered) => (Active, None, &[Record]),
+            (Active | Degraded, StateEvent::Degraded(cause)) => (Degraded, Some(cause), &[Record]),
+            (Connecting | Active | Degraded, StateEvent::Failed(cause)) => (Error, Some(cause), &[Record, Destroy]),
+            (_, StateEvent::Down) => (Stopping, None, &[Record, Destroy]),
+            (Stopping, StateEvent::Stopped) => (Unbound, None, &[Record]),
+            (Stopping, StateEvent::Up) => return Err(Code::RealmStopping.into()),
             (state, _) => return Err(Code::RealmInvalidTransition.with(format_args!("it is {state}"))),
         };
         Ok((Self { state, since: now, cause }, effects))
@@ -76,13 +76,13 @@ mod tests {
     fn exactly_the_contracts_transitions_are_possible() {
         let (now, cause) = (SystemTime::UNIX_EPOCH, || Code::SandboxLost.into());
         let events = [
-            Event::Up,
-            Event::Verified,
-            Event::Degraded(cause()),
-            Event::Recovered,
-            Event::Failed(cause()),
-            Event::Down,
-            Event::Stopped,
+            StateEvent::Up,
+            StateEvent::Verified,
+            StateEvent::Degraded(cause()),
+            StateEvent::Recovered,
+            StateEvent::Failed(cause()),
+            StateEvent::Down,
+            StateEvent::Stopped,
         ];
         for (from, expected) in [
             (Unbound, &[Connecting][..]),

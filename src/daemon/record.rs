@@ -23,7 +23,7 @@ const FILE: &str = "session.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct SessionRecord {
     pub workspace: PathBuf,
     /// Finds the record again after the workspace has been renamed. The first release did not write it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ pub struct Record {
     pub placeholders: Vec<PathBuf>,
 }
 
-impl Record {
+impl SessionRecord {
     pub fn load(dirs: &Dirs, workspace: &Path) -> Result<Option<Self>> {
         let record: Option<Self> = state_file::load_or_rebuild(&dirs.of_workspace(workspace).join(FILE))?;
         // The stored path is out of date if a crash cut `move_state` short.
@@ -70,13 +70,14 @@ impl Record {
 }
 
 /// The records of `folder` and of the folders above it, innermost first.
-pub fn around(dirs: &Dirs, folder: &Path) -> Vec<Record> {
-    folder.ancestors().filter_map(|path| Record::load(dirs, path).ok()?).collect()
+pub fn around(dirs: &Dirs, folder: &Path) -> Vec<SessionRecord> {
+    folder.ancestors().filter_map(|path| SessionRecord::load(dirs, path).ok()?).collect()
 }
 
 /// The workspace of a folder that no live session holds. One whose sandbox was lost keeps the folder until `down`.
-pub fn workspace_among(around: &[Record], folder: &Path, dirs: &Dirs) -> PathBuf {
-    let was_lost = |record: &&Record| record.orphaned().cause.is_some_and(|cause| cause.code == Code::SandboxLost);
+pub fn workspace_among(around: &[SessionRecord], folder: &Path, dirs: &Dirs) -> PathBuf {
+    let was_lost =
+        |record: &&SessionRecord| record.orphaned().cause.is_some_and(|cause| cause.code == Code::SandboxLost);
     match around.iter().find(was_lost) {
         Some(record) => record.workspace.clone(),
         None => workspace::enclosing(folder, &dirs.home),
@@ -88,8 +89,8 @@ pub fn dormant_workspace(dirs: &Dirs, folder: &Path) -> PathBuf {
 }
 
 /// The status of a workspace that has no sandbox, for a caller with these `settings`. It reads no file.
-pub fn status_of(workspace: &Path, record: Option<&Record>, settings: &Result<Settings>) -> Status {
-    let machine = record.map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
+pub fn status_of(workspace: &Path, record: Option<&SessionRecord>, settings: &Result<Settings>) -> Status {
+    let machine = record.map_or(Machine::unbound(SystemTime::now()), SessionRecord::orphaned);
     let (mode, backend, reason) = match settings {
         Ok(settings) => (settings.policy.mode, settings.config.backend, machine.reason().unwrap_or_default()),
         // Settings that cannot be read are never taken for the defaults.
@@ -112,38 +113,39 @@ pub fn status_of(workspace: &Path, record: Option<&Record>, settings: &Result<Se
 /// The status of the workspace around `folder`, when no daemon is running.
 pub fn dormant_status(dirs: &Dirs, folder: &Path, settings: &Result<Settings>) -> Status {
     let workspace = dormant_workspace(dirs, folder);
-    status_of(&workspace, Record::load(dirs, &workspace).ok().flatten().as_ref(), settings)
+    status_of(&workspace, SessionRecord::load(dirs, &workspace).ok().flatten().as_ref(), settings)
 }
 
 /// The statuses of the workspaces that failed, when no daemon is running.
 pub fn failed_statuses(dirs: &Dirs, settings: &Result<Settings>) -> Vec<Status> {
-    let failed = Record::all(dirs).into_iter().filter(|record| record.orphaned().state == State::Error);
+    let failed = SessionRecord::all(dirs).into_iter().filter(|record| record.orphaned().state == State::Error);
     failed.map(|record| status_of(&record.workspace, Some(&record), settings)).collect()
 }
 
 /// Marks the sessions that an earlier daemon left as failed, and removes the placeholders that they left.
 pub fn reap(dirs: &Dirs) -> Result<()> {
-    let left: Vec<Record> = Record::all(dirs).into_iter().filter(|record| record.state != State::Unbound).collect();
+    let left: Vec<SessionRecord> =
+        SessionRecord::all(dirs).into_iter().filter(|record| record.state != State::Unbound).collect();
     sweep_placeholders(&left);
     left.into_iter().try_for_each(|record| {
         let Machine { state, cause, .. } = record.orphaned();
-        Record { state, cause, placeholders: Vec::new(), ..record }.save(dirs)
+        SessionRecord { state, cause, placeholders: Vec::new(), ..record }.save(dirs)
     })
 }
 
 /// Sets the failed sessions that `is_chosen` picks back to `unbound`. It is for when no daemon is running.
 pub fn clear_failed(dirs: &Dirs, is_chosen: impl Fn(&Path) -> bool) -> Result<()> {
-    let is_cleared = |record: &Record| record.state != State::Unbound && is_chosen(&record.workspace);
-    let failed: Vec<Record> = Record::all(dirs).into_iter().filter(is_cleared).collect();
+    let is_cleared = |record: &SessionRecord| record.state != State::Unbound && is_chosen(&record.workspace);
+    let failed: Vec<SessionRecord> = SessionRecord::all(dirs).into_iter().filter(is_cleared).collect();
     sweep_placeholders(&failed);
     failed.into_iter().try_for_each(|record| {
         let since = timestamp(SystemTime::now());
-        Record { state: State::Unbound, since, cause: None, placeholders: Vec::new(), ..record }.save(dirs)
+        SessionRecord { state: State::Unbound, since, cause: None, placeholders: Vec::new(), ..record }.save(dirs)
     })
 }
 
 /// Sweeps each workspace on a thread of its own, and does not wait for one whose mount has stalled.
-fn sweep_placeholders(records: &[Record]) {
+fn sweep_placeholders(records: &[SessionRecord]) {
     let (sweeping, all_done) = mpsc::channel::<()>();
     for record in records.iter().filter(|record| !record.placeholders.is_empty()) {
         let (paths, sweeping) = (record.placeholders.clone(), sweeping.clone());
@@ -161,22 +163,23 @@ fn sweep_placeholders(records: &[Record]) {
 static MOVING: Mutex<()> = Mutex::new(());
 
 /// The record of `workspace`. If the workspace was renamed while it had no sandbox, its state first moves with it.
-pub fn load_or_follow(dirs: &Dirs, workspace: &Path) -> Result<Option<Record>> {
-    let own = Record::load(dirs, workspace)?;
+pub fn load_or_follow(dirs: &Dirs, workspace: &Path) -> Result<Option<SessionRecord>> {
+    let own = SessionRecord::load(dirs, workspace)?;
     let Some(id) = FolderId::at(workspace) else { return Ok(own) };
-    let has_this_id = |record: &Record| record.folder_id.is_some_and(|stored| stored.matches_stored(id));
+    let has_this_id = |record: &SessionRecord| record.folder_id.is_some_and(|stored| stored.matches_stored(id));
     if own.as_ref().is_some_and(|own| own.state.is_live() || has_this_id(own)) {
         return Ok(own);
     }
     // A folder that is still at its recorded path is merely mounted here too.
-    let has_left = |record: &Record| !FolderId::at(&record.workspace).is_some_and(|there| there.matches_stored(id));
-    let is_idle = |record: &Record| matches!(record.state, State::Unbound | State::Error);
+    let has_left =
+        |record: &SessionRecord| !FolderId::at(&record.workspace).is_some_and(|there| there.matches_stored(id));
+    let is_idle = |record: &SessionRecord| matches!(record.state, State::Unbound | State::Error);
     let renamed =
-        Record::all(dirs).into_iter().find(|record| has_this_id(record) && is_idle(record) && has_left(record));
+        SessionRecord::all(dirs).into_iter().find(|record| has_this_id(record) && is_idle(record) && has_left(record));
     let Some(renamed) = renamed else { return Ok(own) };
     // Without its earlier state, the workspace can still be used afresh.
     move_state(dirs, &renamed.workspace, workspace).unwrap_or_else(|error| log::error(&error));
-    Record::load(dirs, workspace)
+    SessionRecord::load(dirs, workspace)
 }
 
 /// Gives the state folder of the workspace at `from` to the path `to`.
@@ -188,7 +191,7 @@ pub fn move_state(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
         // Another call has just moved it.
         return Ok(());
     }
-    if Record::load(dirs, to)?.is_some_and(|record| record.state.is_live()) {
+    if SessionRecord::load(dirs, to)?.is_some_and(|record| record.state.is_live()) {
         return Err(Code::WorkspaceInvalid.with(format_args!("another realm is up at {}", to.display())));
     }
     if dirs.of_workspace(to).exists() {
@@ -202,5 +205,5 @@ fn rename_state(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
     let (old, new) = (dirs.of_workspace(from), dirs.of_workspace(to));
     protected::relocate(&old, from, to)?;
     std::fs::rename(&old, &new).doing(format_args!("move {}", old.display()))?;
-    Record::load(dirs, to)?.map_or(Ok(()), |record| record.save(dirs))
+    SessionRecord::load(dirs, to)?.map_or(Ok(()), |record| record.save(dirs))
 }

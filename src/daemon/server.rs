@@ -3,7 +3,7 @@
 use super::auditor::Auditor;
 use super::connections::Connections;
 use super::dispatcher::Dispatcher;
-use super::reactor::{Poller, Source, Waker};
+use super::reactor::{EventSource, Poller, Waker};
 use super::{record, socket};
 use crate::policy::dirs::Dirs;
 use crate::protocol::Result;
@@ -47,7 +47,7 @@ pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
     let poll = Poll::new().doing("start the event loop")?;
     let poller = Poller::new(poll.registry().try_clone().doing("start the event loop")?);
     let waker = Waker::new(poll.registry()).doing("start the event loop")?;
-    poller.watch(Source::Signals, signals.get_read(), Interest::READABLE).doing("watch for signals")?;
+    poller.watch(EventSource::Signals, signals.get_read(), Interest::READABLE).doing("watch for signals")?;
     let listener = listen(&dirs, &poller)?;
     let auditor = Auditor::start(dirs.audit_log())?;
     let dispatcher = Dispatcher::new(dirs.clone(), &auditor, &poller, &waker);
@@ -64,7 +64,7 @@ pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
 
 fn listen(dirs: &Dirs, poller: &Poller) -> Result<UnixListener> {
     let listener = socket::listen(dirs)?;
-    poller.watch(Source::Listener, &listener, Interest::READABLE).doing("watch the socket")?;
+    poller.watch(EventSource::Listener, &listener, Interest::READABLE).doing("watch the socket")?;
     Ok(listener)
 }
 
@@ -92,7 +92,7 @@ impl Server {
     }
 
     /// Returns the sources that have something to read.
-    fn wait(&mut self, events: &mut Events, deadline: Option<Instant>) -> Result<Vec<Source>> {
+    fn wait(&mut self, events: &mut Events, deadline: Option<Instant>) -> Result<Vec<EventSource>> {
         let unfinished = self.poller.take_unfinished();
         let timeout = match unfinished.is_empty() {
             true => deadline.map(|at| at.saturating_duration_since(Instant::now())),
@@ -102,14 +102,14 @@ impl Server {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
             polled => polled.doing("wait for events")?,
         }
-        Ok(unfinished.into_iter().chain(events.iter().map(|event| Source::of(event.token()))).collect())
+        Ok(unfinished.into_iter().chain(events.iter().map(|event| EventSource::of(event.token()))).collect())
     }
 
-    fn ready(&mut self, source: Source) {
+    fn ready(&mut self, source: EventSource) {
         match source {
-            Source::Listener => drop(self.accept()),
-            Source::Client(id) => self.connections.read(id, &mut self.dispatcher),
-            Source::Signals => {
+            EventSource::Listener => drop(self.accept()),
+            EventSource::Client(id) => self.connections.read(id, &mut self.dispatcher),
+            EventSource::Signals => {
                 for signal in self.signals.pending() {
                     // A client sends SIGHUP when it finds the lock held and the socket gone.
                     match signal {

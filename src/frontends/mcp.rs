@@ -4,7 +4,7 @@ use super::multiplexer::{Delivery, Multiplexer, Reply};
 use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, ServerInput, ServerOutput};
 use super::{Invocation, print};
 use crate::protocol::control::Request;
-use crate::protocol::tools::{Effect, TOOLS, Tool};
+use crate::protocol::tools::{TOOLS, Tool, ToolEffect};
 use crate::protocol::{Result, VERSION};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
@@ -217,8 +217,8 @@ fn tool_definition(tool: &Tool) -> Value {
         "inputSchema": input,
         "outputSchema": output,
         "annotations": {
-            "readOnlyHint": tool.effect == Effect::Reads,
-            "destructiveHint": tool.effect == Effect::Mutates,
+            "readOnlyHint": tool.effect == ToolEffect::Reads,
+            "destructiveHint": tool.effect == ToolEffect::Mutates,
             "idempotentHint": !matches!(tool.name, "exec" | "job" | "edit"),
             "openWorldHint": tool.name == "exec",
         },

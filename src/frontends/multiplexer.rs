@@ -6,6 +6,7 @@ use super::poll::PollSet;
 use super::print;
 use crate::daemon::client::Client;
 use crate::protocol::control::{Request, ToClient, ToDaemon, ToolCall};
+use crate::protocol::ids::RequestId;
 use crate::protocol::{Error, Result};
 use crate::sys::best_effort;
 use rustix::event::{PollFd, PollFlags};
@@ -33,7 +34,7 @@ pub struct Multiplexer<'a, Tag> {
     invocation: &'a Invocation,
     client: Option<Client>,
     /// The tag of each unanswered request, by the request's id.
-    pending: BTreeMap<u64, Tag>,
+    pending: BTreeMap<RequestId, Tag>,
     /// Replies that `wait` has not returned yet.
     replies: Vec<Reply<Tag>>,
 }

@@ -1,6 +1,7 @@
 //! Frames between a frontend and the daemon.
 
 use super::Error;
+use super::ids::RequestId;
 use super::runner::Stdio;
 use super::text::OsText;
 use serde::{Deserialize, Serialize};
@@ -62,16 +63,16 @@ pub struct Caller {
 pub enum ToDaemon {
     Caller(Caller),
     Request {
-        id: u64,
+        id: RequestId,
         folder: OsText,
         request: Request,
     },
     Signal {
-        id: u64,
+        id: RequestId,
         signal: i32,
     },
     Cancel {
-        id: u64,
+        id: RequestId,
     },
     /// Carries the output pipes that a background process still holds when `realm exec` exits. The daemon drains them,
     /// so that the process gets no SIGPIPE.
@@ -96,7 +97,7 @@ pub enum Request {
     },
     Allow(Allow),
     Port(Port),
-    History(History),
+    History(HistoryRequest),
     /// Whether an agent host's own tool may touch these paths.
     HostTool(HostToolCall),
 }
@@ -139,7 +140,7 @@ pub enum Port {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum History {
+pub enum HistoryRequest {
     List,
     Checkpoint {
         name: Option<String>,
@@ -192,15 +193,15 @@ pub enum ToClient {
     Mismatch(Greeting),
     /// The answer to a request. An error with id 0 refuses the whole connection, as after a malformed frame.
     Done {
-        id: u64,
+        id: RequestId,
         outcome: Result<Value, Error>,
     },
     /// Carries the master side of the command's pseudo-terminal.
     Terminal {
-        id: u64,
+        id: RequestId,
     },
     Output {
-        id: u64,
+        id: RequestId,
         text: String,
     },
     /// Something that the user should be told.

@@ -13,3 +13,12 @@ pub struct AskId(pub u64);
 /// A connection that the egress relays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(pub u64);
+
+/// A request, as its client numbers it. The first is 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RequestId(pub u64);
+
+impl RequestId {
+    /// Marks the daemon's answer to a frame that it could not read, or to the connection itself.
+    pub const NONE: Self = Self(0);
+}

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 /// What a tool may do to the workspace.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effect {
+pub enum ToolEffect {
     Reads,
     /// Changes Realm's own state, and no file.
     Manages,
@@ -18,7 +18,7 @@ pub enum Effect {
 
 pub struct Tool {
     pub name: &'static str,
-    pub effect: Effect,
+    pub effect: ToolEffect,
     /// Its `title` and `description` are the tool's.
     pub input: Schema,
     output: &'static str,
@@ -29,7 +29,7 @@ macro_rules! tools {
     ($($name:literal $effect:ident $variant:ident $input:tt $output:literal,)*) => {
         pub static TOOLS: [Tool; [$($name),*].len()] = [$(Tool {
             name: $name,
-            effect: Effect::$effect,
+            effect: ToolEffect::$effect,
             input: bundled!($input),
             output: include_str!(concat!("../../policy/tools/", $output, ".output.json")),
             parse: |schema, value, what| schema.read(value, what).map(Input::$variant),

@@ -6,7 +6,7 @@ use super::config::{Progress, WorkspaceConfig};
 use super::guards::protected::Origin;
 use super::history::diff::Summary;
 use super::history::journal::Header;
-use super::history::undo::Report;
+use super::history::undo::UndoReport;
 use super::history::{Cause, Listing};
 use super::recorder::{BegunUndo, Recorder};
 use super::rules::WorkspaceRules;
@@ -348,7 +348,7 @@ impl Workspace {
         self.recorder.history()?.diff(selection, &self.tracker.tree.path, &self.tracker.secrets, out)
     }
 
-    pub fn undo(&mut self, undo: &Undo) -> Result<Report> {
+    pub fn undo(&mut self, undo: &Undo) -> Result<UndoReport> {
         self.sync_all()?;
         match self.recorder.begin_undo(undo, &self.tracker.tree)? {
             BegunUndo::NothingChanged(report) => Ok(report),

@@ -5,7 +5,7 @@ use super::config::{Progress, WorkspaceConfig};
 use super::git;
 use super::guards::protected::Origin;
 use super::guards::secrets::Secrets;
-use super::history::undo::Report;
+use super::history::undo::UndoReport;
 use super::history::{Cause, Claims, GitFacts, History, Source};
 use super::rules::WorkspaceRules;
 use crate::policy::resolve::real;
@@ -158,7 +158,7 @@ impl Recorder {
 }
 
 pub enum BegunUndo {
-    NothingChanged(Report),
+    NothingChanged(UndoReport),
     /// After an error, some files may have changed all the same.
-    FilesChanged(Result<Report>),
+    FilesChanged(Result<UndoReport>),
 }

@@ -1,6 +1,6 @@
 //! How far a call has got. A stage holds whatever the call needs to go on, and sets how long it may stay there.
 
-use super::action::{CommandRequest, Validated, Work};
+use super::operation::{CommandRequest, Validated, Work};
 use crate::protocol::limits::{FILE_WORK, FILESYSTEM_ANSWER, STATUS_ALL_CHECK, STOP};
 use crate::protocol::{Code, Error};
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! The table of calls that have not been answered. Every answer leaves through `finish`, which audits it.
 
-use super::action::{Description, Work};
+use super::operation::{Description, Work};
 use super::outbox::{Outbox, Outgoing};
 use super::stage::Stage;
 use crate::daemon::auditor::Auditor;
@@ -8,7 +8,7 @@ use crate::daemon::ids::{ClientId, SessionKey};
 use crate::daemon::reactor::{Mailbox, Waker};
 use crate::protocol::control::{Caller, Env, ToClient};
 use crate::protocol::denial::Denial;
-use crate::protocol::ids::CallId;
+use crate::protocol::ids::{CallId, RequestId};
 use crate::protocol::{Error, Result, to_json};
 use crate::services::audit;
 use serde::Serialize;
@@ -23,24 +23,24 @@ use std::time::Instant;
 /// How many notices, and how many denials, wait for a session's next answer.
 const MAX_UNREPORTED: usize = 20;
 
-/// A connected frontend.
-pub struct Client {
+/// The frontend at the other end of a connection.
+pub struct Peer {
     pub id: ClientId,
     /// Its `env` has been moved to the field below.
     pub caller: Caller,
     pub env: Arc<Env>,
 }
 
-impl Client {
+impl Peer {
     pub fn new(id: ClientId, mut caller: Caller) -> Self {
         Self { id, env: Arc::new(std::mem::take(&mut caller.env)), caller }
     }
 }
 
 pub struct Call {
-    pub client: Rc<Client>,
+    pub client: Rc<Peer>,
     /// The number that the client gave the request.
-    pub request: u64,
+    pub request: RequestId,
     /// The caller's folder. It is a real path once the lookup is done.
     pub folder: PathBuf,
     pub session: Option<SessionKey>,
@@ -83,7 +83,7 @@ impl Calls {
     }
 
     /// The caller gives it a stage next.
-    pub fn add(&mut self, client: Rc<Client>, request: u64, folder: PathBuf) -> CallId {
+    pub fn add(&mut self, client: Rc<Peer>, request: RequestId, folder: PathBuf) -> CallId {
         self.last_id.0 += 1;
         let call = Call {
             client,
@@ -191,7 +191,7 @@ impl Calls {
     }
 
     /// Sends the call's client a frame. `frame` is given the client's own number for the call.
-    pub fn send(&mut self, id: CallId, frame: impl FnOnce(u64) -> ToClient, fds: Vec<OwnedFd>) {
+    pub fn send(&mut self, id: CallId, frame: impl FnOnce(RequestId) -> ToClient, fds: Vec<OwnedFd>) {
         if let Some(call) = self.table.get(&id) {
             self.outbox.send(Outgoing { client: call.client.id, frame: frame(call.request), fds });
         }

@@ -1,7 +1,7 @@
 //! One command, from its start until its result has been reported.
 
 use super::capture::{self, Capture, Reading};
-use crate::daemon::reactor::{Poller, Source, Stream};
+use crate::daemon::reactor::{EventSource, Poller, Stream};
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
 use crate::protocol::ids::CallId;
@@ -62,7 +62,7 @@ impl Command {
         for (capture, stream) in [(&mut captures.stdout, Stream::Stdout), (&mut captures.stderr, Stream::Stderr)] {
             let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC).doing("make a pipe")?;
             rustix::io::ioctl_fionbio(&read, true).doing("set up a pipe")?;
-            poller.watch(Source::Output(id, stream), &read, mio::Interest::READABLE).doing("watch a pipe")?;
+            poller.watch(EventSource::Output(id, stream), &read, mio::Interest::READABLE).doing("watch a pipe")?;
             capture.pipe = Some(read);
             fds.push(write);
         }

@@ -3,7 +3,7 @@
 
 use super::capture::{Reading, read_pipe};
 use crate::daemon::ids::DrainId;
-use crate::daemon::reactor::{Poller, Source};
+use crate::daemon::reactor::{EventSource, Poller};
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
@@ -26,7 +26,7 @@ impl Drains {
         self.poller.unwatch(&pipe);
         if self.pipes.len() < MAX_PIPES
             && rustix::io::ioctl_fionbio(&pipe, true).is_ok()
-            && self.poller.watch(Source::Drain(self.last_id), &pipe, mio::Interest::READABLE).is_ok()
+            && self.poller.watch(EventSource::Drain(self.last_id), &pipe, mio::Interest::READABLE).is_ok()
         {
             self.pipes.insert(self.last_id, pipe);
         }
@@ -36,7 +36,7 @@ impl Drains {
         let Some(pipe) = self.pipes.get(&id) else { return };
         match read_pipe(pipe, |_| {}) {
             Reading::Closed => drop(self.pipes.remove(&id)),
-            Reading::Unfinished => self.poller.report_again(Source::Drain(id)),
+            Reading::Unfinished => self.poller.report_again(EventSource::Drain(id)),
             Reading::Drained => {}
         }
     }

@@ -11,7 +11,7 @@ use crate::protocol::{Code, Error, Result};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-struct Job {
+struct JobEntry {
     /// It is `Exited` only once the command's changes and denials have been recorded.
     status: JobStatus,
     /// `output` calls wait for any output, and `stop` calls for the end.
@@ -20,7 +20,7 @@ struct Job {
 
 /// Each job has the id of its command.
 #[derive(Default)]
-pub struct Jobs(BTreeMap<CallId, Job>);
+pub struct Jobs(BTreeMap<CallId, JobEntry>);
 
 fn name_of(id: CallId) -> String {
     format!("job-{}", id.0)
@@ -61,7 +61,7 @@ impl Jobs {
 
     /// Returns the job's name.
     pub fn add(&mut self, id: CallId) -> String {
-        self.0.insert(id, Job { status: JobStatus::Running, waiters: Vec::new() });
+        self.0.insert(id, JobEntry { status: JobStatus::Running, waiters: Vec::new() });
         name_of(id)
     }
 

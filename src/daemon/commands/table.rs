@@ -3,7 +3,7 @@
 use super::capture::Reading;
 use super::command::Command;
 use crate::daemon::calls::Calls;
-use crate::daemon::reactor::{Poller, Source, Stream};
+use crate::daemon::reactor::{EventSource, Poller, Stream};
 use crate::protocol::control::ToClient;
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
@@ -24,7 +24,7 @@ pub struct Commands {
 
 impl Commands {
     /// The loop reports the runner's frames as `source`.
-    pub fn new(runner: Channel, source: Source, poller: Poller) -> Result<Self> {
+    pub fn new(runner: Channel, source: EventSource, poller: Poller) -> Result<Self> {
         poller.watch(source, &runner, mio::Interest::READABLE | mio::Interest::WRITABLE).doing("watch the runner")?;
         Ok(Self { table: BTreeMap::new(), runner, poller })
     }
@@ -75,7 +75,7 @@ impl Commands {
             calls.send(id, |id| ToClient::Output { id, text }, Vec::new());
         }
         if reading == Reading::Unfinished {
-            self.poller.report_again(Source::Output(id, stream));
+            self.poller.report_again(EventSource::Output(id, stream));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Sending values to the event loop from other threads.
 
-use super::poller::Source;
+use super::poller::EventSource;
 use crate::sys::best_effort;
 use std::sync::{Arc, mpsc};
 
@@ -9,7 +9,7 @@ pub struct Waker(Arc<mio::Waker>);
 
 impl Waker {
     pub fn new(registry: &mio::Registry) -> std::io::Result<Self> {
-        Ok(Self(Arc::new(mio::Waker::new(registry, Source::Waker.token())?)))
+        Ok(Self(Arc::new(mio::Waker::new(registry, EventSource::Waker.token())?)))
     }
 
     /// A new mailbox, and the end from which the loop takes what is posted.

@@ -6,6 +6,6 @@ mod queues;
 mod thread;
 
 pub use mailbox::{Mailbox, Waker};
-pub use poller::{Poller, Source, Stream};
+pub use poller::{EventSource, Poller, Stream};
 pub use queues::FolderQueues;
 pub use thread::TaskThread;

@@ -18,7 +18,7 @@ pub enum Stream {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum EventSource {
     Listener,
     Signals,
     /// Another thread has posted to a mailbox.
@@ -34,7 +34,7 @@ pub enum Source {
 /// A token's low bits hold the kind of source, and the rest its id.
 const KIND_BITS: u32 = 4;
 
-impl Source {
+impl EventSource {
     pub fn token(self) -> Token {
         let (kind, id) = match self {
             Self::Listener => (0, 0),
@@ -72,7 +72,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Poller {
     registry: Rc<Registry>,
-    unfinished: Rc<RefCell<BTreeSet<Source>>>,
+    unfinished: Rc<RefCell<BTreeSet<EventSource>>>,
 }
 
 impl Poller {
@@ -81,7 +81,7 @@ impl Poller {
     }
 
     /// Has the loop report `source` each time `fd` becomes ready.
-    pub fn watch(&self, source: Source, fd: impl AsFd, interest: Interest) -> io::Result<()> {
+    pub fn watch(&self, source: EventSource, fd: impl AsFd, interest: Interest) -> io::Result<()> {
         self.registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
     }
 
@@ -91,11 +91,11 @@ impl Poller {
 
     /// Has the loop report `source` again in its next round. A reader that stops early, to be fair to the others, must
     /// call this, since the kernel reports only new input.
-    pub fn report_again(&self, source: Source) {
+    pub fn report_again(&self, source: EventSource) {
         self.unfinished.borrow_mut().insert(source);
     }
 
-    pub fn take_unfinished(&self) -> BTreeSet<Source> {
+    pub fn take_unfinished(&self) -> BTreeSet<EventSource> {
         self.unfinished.take()
     }
 }

@@ -8,10 +8,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
-type Job = Box<dyn FnOnce() + Send>;
+type BlockingJob = Box<dyn FnOnce() + Send>;
 
 struct Queue {
-    thread: TaskThread<Job>,
+    thread: TaskThread<BlockingJob>,
     unfinished: usize,
 }
 
@@ -19,7 +19,7 @@ struct Queue {
 pub struct FolderQueues<T> {
     queues: HashMap<PathBuf, Queue>,
     /// The thread of the last queue that emptied. Most calls reuse it.
-    spare: Option<TaskThread<Job>>,
+    spare: Option<TaskThread<BlockingJob>>,
     mailbox: Mailbox<(PathBuf, T)>,
     finished: Receiver<(PathBuf, T)>,
 }
@@ -44,7 +44,7 @@ impl<T: Send + 'static> FolderQueues<T> {
                 queue
             }
             (None, Some(thread)) => Queue { thread, unfinished: 0 },
-            (None, None) => Queue { thread: TaskThread::start("lookup", |job: Job| job())?, unfinished: 0 },
+            (None, None) => Queue { thread: TaskThread::start("lookup", |job: BlockingJob| job())?, unfinished: 0 },
         };
         let (mailbox, key) = (self.mailbox.clone(), folder.to_owned());
         queue.thread.send(Box::new(move || mailbox.post((key, job()))));

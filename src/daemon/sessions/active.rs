@@ -5,11 +5,11 @@ use super::watch::{ChangeWatch, OUT_OF_WATCHES};
 use super::worker::Worker;
 use crate::daemon::auditor::SessionAudit;
 use crate::daemon::calls::Calls;
-use crate::daemon::calls::action::{CommandRequest, Output, words};
+use crate::daemon::calls::operation::{CommandRequest, Output, words};
 use crate::daemon::calls::stage::Stage;
 use crate::daemon::commands::{Command, Commands, Drains, Jobs};
 use crate::daemon::ids::SessionKey;
-use crate::daemon::reactor::{Poller, Source, Stream};
+use crate::daemon::reactor::{EventSource, Poller, Stream};
 use crate::egress::Egress;
 use crate::protocol::control::ToClient;
 use crate::protocol::denial::Denial;
@@ -61,15 +61,15 @@ impl ActiveSandbox {
         poller: Poller,
     ) -> Result<Self> {
         let Started { runner, egress, pid, backend, commands: template, protections, warnings, placeholders } = started;
-        poller.watch(Source::Egress(session), &egress, mio::Interest::READABLE).doing("watch the egress")?;
+        poller.watch(EventSource::Egress(session), &egress, mio::Interest::READABLE).doing("watch the egress")?;
         Ok(Self {
             session,
             verified: Verified { backend, runner_pid: pid, protections, warnings, placeholders },
             template,
-            commands: Commands::new(runner, Source::Runner(session), poller.clone())?,
+            commands: Commands::new(runner, EventSource::Runner(session), poller.clone())?,
             jobs: Jobs::default(),
             egress,
-            watch: ChangeWatch::new(inotify, Source::Inotify(session), poller.clone()),
+            watch: ChangeWatch::new(inotify, EventSource::Inotify(session), poller.clone()),
             processes: Processes::None,
             poller,
         })
@@ -196,7 +196,7 @@ impl ActiveSandbox {
                 FromRunner::Terminal { .. } | FromRunner::Ended { .. } => {}
             }
         }
-        self.poller.report_again(Source::Runner(self.session));
+        self.poller.report_again(EventSource::Runner(self.session));
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Running the file tools and the history commands on an open workspace.
 
-use crate::daemon::calls::action::FileWork;
-use crate::protocol::control::{History, Selection};
+use crate::daemon::calls::operation::FileWork;
+use crate::protocol::control::{HistoryRequest, Selection};
 use crate::protocol::error::Context;
 use crate::protocol::ids::CallId;
 use crate::protocol::results::{EditResult, WriteResult};
@@ -59,12 +59,12 @@ pub fn run(workspace: &mut Workspace, call: FileCall) -> Result<Value> {
     })
 }
 
-fn run_history(workspace: &mut Workspace, request: History, file: Option<OwnedFd>) -> Result<Value> {
+fn run_history(workspace: &mut Workspace, request: HistoryRequest, file: Option<OwnedFd>) -> Result<Value> {
     Ok(match request {
-        History::List => to_json(workspace.list_history()?),
-        History::Checkpoint { name } => to_json(workspace.checkpoint(name)?),
-        History::Undo(undo) => to_json(workspace.undo(&undo)?),
-        History::Diff(selection) => {
+        HistoryRequest::List => to_json(workspace.list_history()?),
+        HistoryRequest::Checkpoint { name } => to_json(workspace.checkpoint(name)?),
+        HistoryRequest::Undo(undo) => to_json(workspace.undo(&undo)?),
+        HistoryRequest::Diff(selection) => {
             let mut out = BufWriter::new(File::from(file.ok_or(Code::SchemaInvalid)?));
             let summary = workspace.diff(&selection, &mut out)?;
             out.flush().doing("write the diff")?;

@@ -1,6 +1,6 @@
 //! Watching the services that a session relies on. While one is away, the session is `degraded`.
 
-use crate::daemon::machine::Event;
+use crate::daemon::machine::StateEvent;
 use crate::daemon::reactor::Mailbox;
 use crate::protocol::error::Context;
 use crate::protocol::{Code, Error, Result};
@@ -44,16 +44,16 @@ impl Health {
     }
 
     /// What `report` means for the session's state machine, if anything.
-    pub fn update(&mut self, HealthReport(service, outcome): HealthReport) -> Option<Event> {
+    pub fn update(&mut self, HealthReport(service, outcome): HealthReport) -> Option<StateEvent> {
         let before = self.faults.values().next().cloned();
         match outcome {
             Ok(()) => self.faults.remove(&service),
             Err(error) if service == Service::Anda || error.code == Code::AgentosRestarting => {
                 self.faults.insert(service, error)
             }
-            Err(error) => return Some(Event::Failed(error)),
+            Err(error) => return Some(StateEvent::Failed(error)),
         };
         let now = self.faults.values().next().cloned();
-        (now != before).then(|| now.map_or(Event::Recovered, Event::Degraded))
+        (now != before).then(|| now.map_or(StateEvent::Recovered, StateEvent::Degraded))
     }
 }

@@ -10,14 +10,14 @@ use super::worker::Worker;
 use crate::daemon::allowed::Allowed;
 use crate::daemon::auditor::{Auditor, SessionAudit};
 use crate::daemon::calls::Calls;
-use crate::daemon::calls::action::{CommandRequest, FileWork};
+use crate::daemon::calls::operation::{CommandRequest, FileWork};
 use crate::daemon::calls::stage::Stage;
 use crate::daemon::commands::Drains;
 use crate::daemon::gate;
 use crate::daemon::ids::{SessionKey, StartId};
-use crate::daemon::machine::{Effect, Event, Machine};
-use crate::daemon::reactor::{Mailbox, Poller, Source};
-use crate::daemon::record::Record;
+use crate::daemon::machine::{Effect, Machine, StateEvent};
+use crate::daemon::reactor::{EventSource, Mailbox, Poller};
+use crate::daemon::record::SessionRecord;
 use crate::protocol::control::ToClient;
 use crate::protocol::ids::CallId;
 use crate::protocol::limits::WORKER_STALL;
@@ -78,12 +78,12 @@ impl Session {
     pub fn new(
         key: SessionKey,
         config: WorkspaceConfig,
-        record: Option<&Record>,
+        record: Option<&SessionRecord>,
         auditor: Auditor,
         mailbox: Mailbox<SessionEvent>,
         poller: Poller,
     ) -> Result<Self> {
-        let machine = record.map_or(Machine::unbound(SystemTime::now()), Record::orphaned);
+        let machine = record.map_or(Machine::unbound(SystemTime::now()), SessionRecord::orphaned);
         let session_id = record.filter(|_| machine.state == State::Error).and_then(|record| record.session_id.clone());
         let reports = mailbox.wrapping(|report| SessionEvent::TaskDone(Box::new(report)));
         Ok(Self {
@@ -158,9 +158,9 @@ impl Session {
         status
     }
 
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> SessionRecord {
         let status = self.status();
-        Record {
+        SessionRecord {
             workspace: status.workspace,
             folder_id: self.folder_id,
             session_id: status.session_id,
@@ -178,7 +178,7 @@ impl Session {
     }
 
     /// Steps the state machine, and carries out its effects.
-    pub fn apply(&mut self, event: Event, calls: &mut Calls) {
+    pub fn apply(&mut self, event: StateEvent, calls: &mut Calls) {
         let (machine, effects) = match self.machine.step(event, SystemTime::now()) {
             Ok(step) => step,
             Err(error) => return self.audit.auditor.log_error(&error),
@@ -233,7 +233,7 @@ impl Session {
             self.set_allowed(newer_allowed.unwrap_or(allowed));
             Ok(())
         });
-        self.apply(adopted.map_or_else(Event::Failed, |()| Event::Verified), calls);
+        self.apply(adopted.map_or_else(StateEvent::Failed, |()| StateEvent::Verified), calls);
     }
 
     fn destroy(&mut self, calls: &mut Calls) {
@@ -340,7 +340,7 @@ impl Session {
                 (self.config.path, self.audit.workspace) = (path.clone(), path);
             }
             if let Some(fault) = news.fault.filter(|_| self.sandbox().is_some()) {
-                self.apply(Event::Failed(fault), calls);
+                self.apply(StateEvent::Failed(fault), calls);
             }
             if let Some(notice) = self.sandbox().and_then(|sandbox| sandbox.update_watch(inotify.clone())) {
                 calls.report_later(self.key, vec![notice], Vec::new());
@@ -355,7 +355,7 @@ impl Session {
             (Done::Stopped(outcome), _) => {
                 self.report_stop(outcome, calls);
                 if is_current && self.state() == State::Stopping {
-                    self.apply(Event::Stopped, calls);
+                    self.apply(StateEvent::Stopped, calls);
                 }
             }
             (Done::MoveChecked, _) => self.is_checking_move = false,
@@ -379,18 +379,22 @@ impl Session {
     }
 
     /// Handles one of the sandbox's descriptors that has become ready.
-    pub fn ready(&mut self, source: Source, calls: &mut Calls, drains: &mut Drains) {
+    pub fn ready(&mut self, source: EventSource, calls: &mut Calls, drains: &mut Drains) {
         let Sandbox::Active { sandbox, .. } = &mut self.sandbox else { return };
         match source {
-            Source::Output(id, stream) => sandbox.read_output(id, stream, calls),
-            Source::Egress(_) => sandbox.poll_egress(&self.audit),
-            Source::Inotify(_) => sandbox.note_change(),
-            Source::Runner(_) => {
+            EventSource::Output(id, stream) => sandbox.read_output(id, stream, calls),
+            EventSource::Egress(_) => sandbox.poll_egress(&self.audit),
+            EventSource::Inotify(_) => sandbox.note_change(),
+            EventSource::Runner(_) => {
                 if let Err(error) = sandbox.read_runner(&mut self.worker, calls, drains) {
-                    self.apply(Event::Failed(error), calls);
+                    self.apply(StateEvent::Failed(error), calls);
                 }
             }
-            Source::Listener | Source::Signals | Source::Waker | Source::Client(_) | Source::Drain(_) => {}
+            EventSource::Listener
+            | EventSource::Signals
+            | EventSource::Waker
+            | EventSource::Client(_)
+            | EventSource::Drain(_) => {}
         }
     }
 
@@ -420,7 +424,7 @@ impl Session {
             Sandbox::Starting { .. } | Sandbox::None => Ok(()),
         };
         if let Err(error) = outcome {
-            self.apply(Event::Failed(error), calls);
+            self.apply(StateEvent::Failed(error), calls);
         }
     }
 

@@ -8,8 +8,8 @@ use crate::daemon::calls::{Call, Calls};
 use crate::daemon::commands::Drains;
 use crate::daemon::ids::SessionKey;
 use crate::daemon::lookup::Lookup;
-use crate::daemon::machine::Event;
-use crate::daemon::reactor::{Mailbox, Poller, Source, Waker};
+use crate::daemon::machine::StateEvent;
+use crate::daemon::reactor::{EventSource, Mailbox, Poller, Waker};
 use crate::protocol::limits::SESSIONS;
 use crate::protocol::state::State;
 use crate::protocol::status::Status;
@@ -94,7 +94,7 @@ impl Sessions {
         // matches, that is mounted at two paths, and each has a session of its own.
         let session = self.table.get_mut(&key)?;
         if session.state().is_live() && lookup.ancestors.iter().any(|(path, _)| *path == session.config().path) {
-            session.apply(Event::Failed(moved_or_deleted()), calls);
+            session.apply(StateEvent::Failed(moved_or_deleted()), calls);
             return Some(key);
         }
         self.of_workspace(lookup)
@@ -162,10 +162,10 @@ impl Sessions {
     }
 
     /// Handles a descriptor of a sandbox that has become ready.
-    pub fn ready(&mut self, source: Source, calls: &mut Calls, drains: &mut Drains) {
+    pub fn ready(&mut self, source: EventSource, calls: &mut Calls, drains: &mut Drains) {
         let key = match source {
-            Source::Runner(key) | Source::Egress(key) | Source::Inotify(key) => Some(key),
-            Source::Output(id, _) => self.iter().find(|session| session.has_command(id)).map(Session::key),
+            EventSource::Runner(key) | EventSource::Egress(key) | EventSource::Inotify(key) => Some(key),
+            EventSource::Output(id, _) => self.iter().find(|session| session.has_command(id)).map(Session::key),
             _ => None,
         };
         if let Some(session) = key.and_then(|key| self.table.get_mut(&key)) {

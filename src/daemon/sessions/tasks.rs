@@ -3,7 +3,7 @@
 use super::file_work::{self, FileCall};
 use crate::daemon::allowed::Allowed;
 use crate::daemon::ids::StartId;
-use crate::daemon::record::{self, Record};
+use crate::daemon::record::{self, SessionRecord};
 use crate::policy::dirs::Dirs;
 use crate::policy::workspace::check as check_workspace;
 use crate::protocol::control::Env;
@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub enum Task {
-    SaveRecord(Box<Record>),
+    SaveRecord(Box<SessionRecord>),
     Start {
         config: WorkspaceConfig,
         progress: Progress,
@@ -155,10 +155,10 @@ impl TaskRunner {
         self.workspace.as_ref().map(|workspace| workspace.explain(failure)).unwrap_or_default()
     }
 
-    fn save_record(&self, record: Record) -> Result<()> {
+    fn save_record(&self, record: SessionRecord) -> Result<()> {
         // The loop may not have heard of a move yet.
         let workspace = self.moved_to.clone().unwrap_or(record.workspace);
-        Record { workspace, ..record }.save(&self.dirs)
+        SessionRecord { workspace, ..record }.save(&self.dirs)
     }
 
     fn start(&mut self, config: WorkspaceConfig, progress: Progress, deadline: Instant) -> Result<Box<Startup>> {
@@ -247,14 +247,15 @@ pub fn moved_or_deleted() -> Error {
 /// If another folder has taken the workspace's old path, `status` there says where its realm went.
 fn leave_forwarding_record(dirs: &Dirs, from: &Path, to: &Path) -> Result<()> {
     let is_taken = from.symlink_metadata().is_ok_and(|found| found.is_dir());
-    let Some(moved) = Record::load(dirs, to)?.filter(|_| is_taken) else { return Ok(()) };
+    let Some(moved) = SessionRecord::load(dirs, to)?.filter(|_| is_taken) else { return Ok(()) };
     let cause = Code::WorkspaceInvalid.with(format_args!("the workspace was moved to {}", to.display()));
     let (state, cause) = (State::Error, Some(cause.fix("run `realm up` to start another realm here")));
-    Record { workspace: from.into(), folder_id: None, state, cause, placeholders: Vec::new(), ..moved }.save(dirs)
+    SessionRecord { workspace: from.into(), folder_id: None, state, cause, placeholders: Vec::new(), ..moved }
+        .save(dirs)
 }
 
 fn recorded_workspaces(dirs: &Dirs) -> Vec<PathBuf> {
-    Record::all(dirs).into_iter().map(|record| record.workspace).collect()
+    SessionRecord::all(dirs).into_iter().map(|record| record.workspace).collect()
 }
 
 /// For a step that no caller waits for. If its failure matters to the sandbox, the workspace's news says so too.

@@ -2,7 +2,7 @@
 //!
 //! While nothing runs the descriptors are not watched, so the user's edits never wake the daemon.
 
-use crate::daemon::reactor::{Poller, Source};
+use crate::daemon::reactor::{EventSource, Poller};
 use crate::sys::best_effort;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -25,13 +25,13 @@ pub struct ChangeWatch {
     /// `None` when the kernel has no more watches to give.
     inotify: Option<Vec<Arc<OwnedFd>>>,
     phase: Phase,
-    source: Source,
+    source: EventSource,
     poller: Poller,
 }
 
 impl ChangeWatch {
     /// The loop reports changes as `source`.
-    pub fn new(inotify: Option<Vec<Arc<OwnedFd>>>, source: Source, poller: Poller) -> Self {
+    pub fn new(inotify: Option<Vec<Arc<OwnedFd>>>, source: EventSource, poller: Poller) -> Self {
         Self { inotify, phase: Phase::Off, source, poller }
     }
 

@@ -5,7 +5,7 @@ use crate::frontends::args::DiffArgs;
 use crate::frontends::print::{self, BOLD, CYAN, GREEN, Paint, RED};
 use crate::frontends::{Invocation, request};
 use crate::protocol::Result;
-use crate::protocol::control::{Env, History, Request, Selection};
+use crate::protocol::control::{Env, HistoryRequest, Request, Selection};
 use crate::protocol::error::Context;
 use crate::protocol::results::ChangedFile;
 use crate::protocol::text::{count, printable};
@@ -34,7 +34,7 @@ pub fn diff(invocation: &Invocation, args: DiffArgs) -> Result<()> {
     // A patch can be larger than a frame, so the daemon writes it into a file that this process makes.
     let mut patch = subprocess::memory_file(b"").doing("make room for the diff")?;
     let fds = vec![patch.try_clone().doing("make room for the diff")?.into()];
-    let request = Request::History(History::Diff(selection));
+    let request = Request::History(HistoryRequest::Diff(selection));
     let summary: Summary = request::ask_with_fds(&mut invocation.connect()?, &invocation.folder, request, fds)?;
     patch.rewind().doing("read the diff")?;
 

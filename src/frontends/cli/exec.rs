@@ -8,6 +8,7 @@ use crate::frontends::{Invocation, request};
 use crate::policy::config::Workload;
 use crate::protocol::control::{Request, Run, ToClient, ToDaemon};
 use crate::protocol::denial::Denial;
+use crate::protocol::ids::RequestId;
 use crate::protocol::limits::INTERNAL_STEP;
 use crate::protocol::results::{CommandOutput, RunResult};
 use crate::protocol::text::OsText;
@@ -115,7 +116,7 @@ fn print_denials_of(error: &Error) {
 /// A command that the daemon is running, as the relay sees it.
 struct DaemonCommand<'a> {
     client: &'a mut Client,
-    request_id: u64,
+    request_id: RequestId,
     notices: Notices,
     /// Set once the command has the terminal. Notices are then kept for later, since they would garble its screen.
     deferred: Option<Vec<String>>,

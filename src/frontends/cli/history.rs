@@ -4,12 +4,12 @@ use crate::frontends::args::{HistoryArgs, UndoArgs};
 use crate::frontends::{Invocation, print};
 use crate::policy::resolve;
 use crate::protocol::Result;
-use crate::protocol::control::{History, Request, Selection, Undo};
+use crate::protocol::control::{HistoryRequest, Request, Selection, Undo};
 use crate::protocol::results::Verb;
 use crate::protocol::text::{OsText, count, printable, shorten};
 use crate::workspace::history::Listing;
 use crate::workspace::history::journal::{Header, Kind};
-use crate::workspace::history::undo::Report;
+use crate::workspace::history::undo::UndoReport;
 use serde::Serialize;
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ use std::path::PathBuf;
 const SHOWN_CHANGES: usize = 50;
 
 pub fn list(invocation: &Invocation, args: &HistoryArgs) -> Result<()> {
-    let mut listing: Listing = invocation.ask(Request::History(History::List))?;
+    let mut listing: Listing = invocation.ask(Request::History(HistoryRequest::List))?;
     listing.entries.retain(|entry| entry.listed || (args.all && matches!(entry.kind, Kind::Start | Kind::Outside)));
     if invocation.json {
         print::json(listing);
@@ -66,7 +66,7 @@ fn describe(entry: &Header) -> String {
 }
 
 pub fn checkpoint(invocation: &Invocation, name: Option<String>) -> Result<()> {
-    let entry: Header = invocation.ask(Request::History(History::Checkpoint { name }))?;
+    let entry: Header = invocation.ask(Request::History(HistoryRequest::Checkpoint { name }))?;
     if invocation.json {
         print::json(entry);
     } else {
@@ -98,7 +98,8 @@ struct UndoneChange {
 pub fn undo(invocation: &Invocation, args: UndoArgs) -> Result<()> {
     let UndoArgs { point, dry_run, git, background, force, paths } = args;
     let selection = Selection { point, paths: absolute_paths(invocation, &paths), git, background, outside: false };
-    let report: Report = invocation.ask(Request::History(History::Undo(Undo { selection, dry_run, force })))?;
+    let report: UndoReport =
+        invocation.ask(Request::History(HistoryRequest::Undo(Undo { selection, dry_run, force })))?;
     if invocation.json {
         let changes = report.changes.into_iter().map(|(change, path)| UndoneChange { path, change }).collect();
         print::json(UndoJson { dry_run, changes, notes: report.notes });

@@ -2,7 +2,7 @@
 
 use crate::daemon::client::{self, DaemonProcess};
 use crate::daemon::gate;
-use crate::daemon::record::{self, Record};
+use crate::daemon::record::{self, SessionRecord};
 use crate::frontends::print::{self, GREEN, Paint, RED};
 use crate::frontends::{Invocation, request};
 use crate::policy::workspace;
@@ -76,7 +76,7 @@ pub fn restart(invocation: &Invocation) -> Result<()> {
     // Invalid settings would make the start fail, and should not cost the user the running sandbox.
     invocation.settings()?;
     let before = invocation.status(&invocation.folder)?;
-    let record = Record::load(&invocation.dirs, &before.workspace)?;
+    let record = SessionRecord::load(&invocation.dirs, &before.workspace)?;
     let running_policy = record.and_then(|record| record.policy).filter(|_| before.state.is_live());
     end_session(invocation)?;
 

@@ -1,7 +1,7 @@
 //! `realm state`.
 
 use super::lifecycle;
-use crate::daemon::record::Record;
+use crate::daemon::record::SessionRecord;
 use crate::frontends::args::StateArgs;
 use crate::frontends::{Invocation, print};
 use crate::policy::dirs::Dirs;
@@ -56,7 +56,7 @@ pub fn run(invocation: &Invocation, args: &StateArgs) -> Result<()> {
 /// Removes the state of each workspace whose folder has gone, unless a session still runs in it.
 fn prune(invocation: &Invocation) -> Result<()> {
     let statuses = lifecycle::all_statuses(invocation)?;
-    for Record { workspace, .. } in Record::all(&invocation.dirs) {
+    for SessionRecord { workspace, .. } in SessionRecord::all(&invocation.dirs) {
         let is_live = statuses.iter().any(|status| status.workspace == workspace && status.state.is_live());
         if !workspace.exists() && !is_live {
             remove(&invocation.dirs.of_workspace(&workspace))?;
@@ -70,12 +70,12 @@ fn remove(path: &Path) -> Result<()> {
 }
 
 fn measure(dirs: &Dirs) -> StateUsage {
-    let measure_workspace = |Record { workspace, .. }| {
+    let measure_workspace = |SessionRecord { workspace, .. }| {
         let folder = dirs.of_workspace(&workspace);
         let (bytes, history_bytes) = (disk_usage(&folder), disk_usage(&folder.join("history")));
         WorkspaceUsage { exists: workspace.exists(), workspace, folder, bytes, history_bytes }
     };
-    let workspaces = Record::all(dirs).into_iter().map(measure_workspace).collect();
+    let workspaces = SessionRecord::all(dirs).into_iter().map(measure_workspace).collect();
     StateUsage { folder: dirs.state.clone(), bytes: disk_usage(&dirs.state), workspaces }
 }
 

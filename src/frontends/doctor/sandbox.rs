@@ -1,7 +1,7 @@
 //! Builds a sandbox in a scratch folder, runs a command in it, and reports each of its protections.
 
 use super::report::Report;
-use crate::daemon::record::{self, Record};
+use crate::daemon::record::{self, SessionRecord};
 use crate::frontends::invocation::Invocation;
 use crate::frontends::run::foreground::{ForegroundCommand, launch_with_progress};
 use crate::policy::config::Workload;
@@ -99,7 +99,7 @@ fn try_sandbox(here: &Invocation, settings: &Settings, scratch: &Path) -> Result
     let (config, workspace) = (&settings.config, scratch.join("workspace"));
     let executable = std::env::current_exe().doing("find this program")?;
     let dirs = Dirs { state: scratch.join("state"), runtime: scratch.join("state"), ..here.dirs.clone() };
-    let untrusted: Vec<_> = Record::all(&here.dirs).into_iter().map(|record| record.workspace).collect();
+    let untrusted: Vec<_> = SessionRecord::all(&here.dirs).into_iter().map(|record| record.workspace).collect();
 
     let mut policy = Policy::default();
     let mut agentos = None;

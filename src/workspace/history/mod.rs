@@ -190,7 +190,7 @@ impl History {
     }
 
     /// Works out an undo and checks that all of it can be done. It changes nothing.
-    pub fn plan_undo(&self, undo: &Undo, tree: &WatchedTree) -> Result<(UndoJob, undo::Report)> {
+    pub fn plan_undo(&self, undo: &Undo, tree: &WatchedTree) -> Result<(UndoJob, undo::UndoReport)> {
         undo::plan(&self.archive, undo, tree)
     }
 

@@ -25,7 +25,7 @@ pub struct UndoJob {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct UndoReport {
     /// What happens to each path: `added` is brought back, `deleted` is removed.
     pub changes: Vec<(Verb, String)>,
     pub notes: Vec<String>,
@@ -46,8 +46,8 @@ fn is_folder(node: Option<Node>) -> bool {
 }
 
 /// Works out an undo and checks that all of it can be done. It changes nothing.
-pub(super) fn plan(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<(UndoJob, Report)> {
-    let (journal, mut report) = (archive.journal(), Report::default());
+pub(super) fn plan(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<(UndoJob, UndoReport)> {
+    let (journal, mut report) = (archive.journal(), UndoReport::default());
     let (entries, label) = match &undo.selection.point {
         Some(point) => (select::entries_after(journal, point, &mut report.notes)?, format!("undo to {point}")),
         None => {

@@ -20,7 +20,7 @@ const SUBJECT_CHARS: usize = 400;
 
 /// A request that has been checked. It needs no file to do so.
 pub struct Validated {
-    pub action: Result<Action>,
+    pub operation: Result<Operation>,
     /// Absent for a request that is not audited.
     pub description: Option<Description>,
 }
@@ -31,7 +31,7 @@ pub struct Description {
     pub subject: String,
 }
 
-pub enum Action {
+pub enum Operation {
     Status(IfDown),
     StatusAll,
     Down,
@@ -77,7 +77,7 @@ pub enum FileWork {
     /// The verdict stands if the paths pass.
     HostTool(HostToolCall, HostToolVerdict),
     /// A diff comes with the file to write it into.
-    History(control::History, Option<OwnedFd>),
+    History(control::HistoryRequest, Option<OwnedFd>),
 }
 
 pub struct CommandRequest {
@@ -121,47 +121,49 @@ impl Work {
 /// `caller` is the caller's environment, and `shell` the program that runs a `script`.
 pub fn validate(request: Request, mut fds: Vec<OwnedFd>, caller: &Env, shell: &str) -> Validated {
     match request {
-        Request::Up => unaudited(Action::Work(Work::Up, IfDown::Start)),
-        Request::Down => unaudited(Action::Down),
-        Request::DownAll => unaudited(Action::DownAll),
-        Request::StatusAll => unaudited(Action::StatusAll),
-        Request::Explain { argv, stderr } => unaudited(Action::Explain { argv: words(&argv), stderr }),
+        Request::Up => unaudited(Operation::Work(Work::Up, IfDown::Start)),
+        Request::Down => unaudited(Operation::Down),
+        Request::DownAll => unaudited(Operation::DownAll),
+        Request::StatusAll => unaudited(Operation::StatusAll),
+        Request::Explain { argv, stderr } => unaudited(Operation::Explain { argv: words(&argv), stderr }),
         Request::Tool(call) => validate_tool(&call, shell),
         Request::Run(run) => validate_run(run, fds, caller),
         Request::Allow(allow) => validate_allow(allow),
         Request::Port(Port::Remove { port }) => {
-            audited("port", format!("--remove {port}"), Ok(Action::Unpublish(port)))
+            audited("port", format!("--remove {port}"), Ok(Operation::Unpublish(port)))
         }
         Request::Port(Port::Publish { port, host_port }) => {
             let host_port = host_port.unwrap_or(port);
-            let action = Action::Work(Work::Publish { port, host_port }, IfDown::Start);
-            audited("port", format!("{port}:{host_port}"), Ok(action))
+            let operation = Operation::Work(Work::Publish { port, host_port }, IfDown::Start);
+            audited("port", format!("{port}:{host_port}"), Ok(operation))
         }
         Request::History(request) => {
             let undoes_to = match &request {
-                control::History::Undo(undo) if !undo.dry_run => Some(undo.selection.point.clone().unwrap_or_default()),
+                control::HistoryRequest::Undo(undo) if !undo.dry_run => {
+                    Some(undo.selection.point.clone().unwrap_or_default())
+                }
                 _ => None,
             };
-            let action = Action::Work(Work::Files(FileWork::History(request, fds.pop())), IfDown::Leave);
+            let operation = Operation::Work(Work::Files(FileWork::History(request, fds.pop())), IfDown::Leave);
             match undoes_to {
-                Some(point) => audited("undo", point, Ok(action)),
-                None => unaudited(action),
+                Some(point) => audited("undo", point, Ok(operation)),
+                None => unaudited(operation),
             }
         }
         Request::HostTool(call) => {
             let paths = [&call.writes[..], &call.reads].concat().join(" ");
             let tool = shorten(&call.tool, 80).into_owned();
-            audited(&tool, shorten(&paths, SUBJECT_CHARS).into(), Ok(Action::HostTool(call)))
+            audited(&tool, shorten(&paths, SUBJECT_CHARS).into(), Ok(Operation::HostTool(call)))
         }
     }
 }
 
-fn unaudited(action: Action) -> Validated {
-    Validated { action: Ok(action), description: None }
+fn unaudited(operation: Operation) -> Validated {
+    Validated { operation: Ok(operation), description: None }
 }
 
-fn audited(tool: &str, subject: String, action: Result<Action>) -> Validated {
-    Validated { action, description: Some(Description { tool: tool.into(), subject }) }
+fn audited(tool: &str, subject: String, operation: Result<Operation>) -> Validated {
+    Validated { operation, description: Some(Description { tool: tool.into(), subject }) }
 }
 
 pub fn words(argv: &[OsText]) -> Vec<String> {
@@ -171,7 +173,7 @@ pub fn words(argv: &[OsText]) -> Vec<String> {
 fn validate_tool(call: &ToolCall, shell: &str) -> Validated {
     let tool = match Tool::named(&call.name) {
         Ok(tool) => tool,
-        Err(error) => return Validated { action: Err(error), description: None },
+        Err(error) => return Validated { operation: Err(error), description: None },
     };
     let input = match tool.parse(&call.input) {
         Ok(input) => input,
@@ -181,8 +183,8 @@ fn validate_tool(call: &ToolCall, shell: &str) -> Validated {
     let short = |text: &str| shorten(text, SUBJECT_CHARS).into_owned();
     let label = |path: &str| format!("{} {}", tool.name, short(path));
     let (subject, work) = match input {
-        Input::Status(_) => return unaudited(Action::Status(if_down)),
-        Input::Retry(_) => return unaudited(Action::Work(Work::Up, IfDown::Start)),
+        Input::Status(_) => return unaudited(Operation::Status(if_down)),
+        Input::Retry(_) => return unaudited(Operation::Work(Work::Up, IfDown::Start)),
         Input::Exec(exec) => {
             let request = exec_request(exec, call.stream, shell);
             (request.label.clone(), Work::Command(request))
@@ -204,7 +206,7 @@ fn validate_tool(call: &ToolCall, shell: &str) -> Validated {
             (subject, Work::Files(FileWork::Edit(edit, label)))
         }
     };
-    audited(tool.name, subject, Ok(Action::Work(work, if_down)))
+    audited(tool.name, subject, Ok(Operation::Work(work, if_down)))
 }
 
 fn exec_request(exec: tools::Exec, is_streamed: bool, shell: &str) -> CommandRequest {
@@ -240,22 +242,22 @@ fn validate_run(run: Run, fds: Vec<OwnedFd>, caller: &Env) -> Validated {
         output: Output::Callers(run.stdio, fds),
         is_script: false,
     };
-    audited("exec", label, Ok(Action::Work(Work::Command(request), IfDown::Start)))
+    audited("exec", label, Ok(Operation::Work(Work::Command(request), IfDown::Start)))
 }
 
 fn validate_allow(allow: Allow) -> Validated {
-    let action = |change| Action::Work(Work::Allow(change), IfDown::Leave);
+    let operation = |change| Operation::Work(Work::Allow(change), IfDown::Leave);
     let parse = |host: &String| AllowRule::parse(host).or_code(Code::SchemaInvalid, "allow");
     match allow {
-        Allow::List => unaudited(action(AllowChange::None)),
+        Allow::List => unaudited(operation(AllowChange::None)),
         Allow::Add { hosts, address, private } => {
             let rules =
                 hosts.iter().map(|host| Ok(AllowRule { address, private, ..parse(host)? })).collect::<Result<_>>();
-            audited("allow", hosts.join(" "), rules.map(AllowChange::Add).map(action))
+            audited("allow", hosts.join(" "), rules.map(AllowChange::Add).map(operation))
         }
         Allow::Remove(hosts) => {
             let rules = hosts.iter().map(parse).collect::<Result<_>>();
-            audited("allow", format!("--remove {}", hosts.join(" ")), rules.map(AllowChange::Remove).map(action))
+            audited("allow", format!("--remove {}", hosts.join(" ")), rules.map(AllowChange::Remove).map(operation))
         }
     }
 }
