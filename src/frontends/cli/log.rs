@@ -1,6 +1,6 @@
 //! `realm log`.
 
-use crate::daemon::client;
+use crate::daemon::{client, record};
 use crate::frontends::args::LogArgs;
 use crate::frontends::{Invocation, print};
 use crate::policy::workspace;
@@ -119,19 +119,19 @@ pub fn show(invocation: &Invocation, args: &LogArgs) -> Result<()> {
 
 /// The workspace to narrow the log to. There is none outside a workspace, or when the daemon cannot say which it is.
 fn current_workspace(invocation: &Invocation) -> Option<PathBuf> {
-    match invocation.status(&invocation.folder) {
-        Ok(status) => {
-            workspace::check(&status.workspace, &invocation.dirs.home, &Default::default()).ok()?;
-            Some(status.workspace)
-        }
+    let found = match invocation.status(&invocation.folder) {
+        Ok(status) => status.workspace,
         Err(error) => {
             // The log is still printed, because it is most needed when the daemon is stuck.
-            if client::is_unreachable(&error) {
-                print::error_text(format_args!("realm: {error}\n"));
+            if !client::is_unreachable(&error) {
+                return None;
             }
-            None
+            print::error_text(format_args!("realm: {error}\n"));
+            record::dormant_workspace(&invocation.dirs, &workspace::real_folder(&invocation.folder).ok()?)
         }
-    }
+    };
+    workspace::check(&found, &invocation.dirs.home, &Default::default()).ok()?;
+    Some(found)
 }
 
 fn stdout_closes_within(timeout: Duration) -> bool {
