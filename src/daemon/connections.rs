@@ -3,7 +3,7 @@
 use super::calls::{Outgoing, Peer};
 use super::dispatcher::Dispatcher;
 use super::ids::ClientId;
-use super::reactor::{EventSource, Poller};
+use super::reactor::{EventSource, Poller, WatchedChannel};
 use super::socket;
 use crate::protocol::control::{Greeting, PROTOCOL_VERSION, ToClient, ToDaemon};
 use crate::protocol::ids::RequestId;
@@ -11,7 +11,6 @@ use crate::protocol::limits::CLIENTS;
 use crate::protocol::{Code, Error};
 use crate::sys::best_effort;
 use crate::sys::channel::{Channel, ChannelError};
-use mio::Interest;
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -25,7 +24,7 @@ enum Handshake {
 }
 
 struct Connection {
-    channel: Channel,
+    channel: WatchedChannel,
     handshake: Handshake,
 }
 
@@ -42,14 +41,14 @@ impl Connections {
 
     /// Returns false, and closes the stream, if it is another user's.
     pub fn add(&mut self, stream: UnixStream, dispatcher: &mut Dispatcher) -> bool {
-        self.last_id.0 += 1;
-        let (id, interest) = (self.last_id, Interest::READABLE | Interest::WRITABLE);
-        if socket::same_user(&stream).is_none()
-            || self.poller.watch(EventSource::Client(id), &stream, interest).is_err()
-        {
+        if socket::same_user(&stream).is_none() {
             return false;
         }
-        self.table.insert(id, Connection { channel: Channel::new(stream), handshake: Handshake::AwaitingGreeting });
+        self.last_id.0 += 1;
+        let id = self.last_id;
+        let watched = WatchedChannel::new(Channel::new(stream), EventSource::Client(id), self.poller.clone());
+        let Ok(channel) = watched else { return false };
+        self.table.insert(id, Connection { channel, handshake: Handshake::AwaitingGreeting });
         if self.table.len() > CLIENTS {
             self.refuse(id, Code::TooBusy.with(format_args!("{CLIENTS} clients are connected")), dispatcher);
         }
@@ -67,7 +66,6 @@ impl Connections {
 
     fn read_frames(&mut self, id: ClientId, dispatcher: &mut Dispatcher) -> Result<(), ChannelError> {
         let Some(Connection { channel, handshake }) = self.table.get_mut(&id) else { return Ok(()) };
-        channel.flush()?;
         if let Handshake::AwaitingGreeting = handshake {
             let Some((greeting, _)) = channel.receive::<Greeting>()? else { return Ok(()) };
             if greeting.version != PROTOCOL_VERSION {

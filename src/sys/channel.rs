@@ -156,9 +156,14 @@ impl Channel {
         Ok(())
     }
 
+    /// Whether anything queued is still unsent.
+    pub fn has_backlog(&self) -> bool {
+        self.backlog > 0
+    }
+
     /// What to wait for before calling `flush` and `receive` again.
     pub fn interest(&self) -> PollFlags {
-        if self.backlog > 0 { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }
+        if self.has_backlog() { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }
     }
 
     /// The next frame, or `None` when it has not fully arrived.
@@ -212,7 +217,7 @@ impl Channel {
     }
 
     pub fn flush_by(&mut self, deadline: Instant) -> Result<(), ChannelError> {
-        while self.backlog > 0 {
+        while self.has_backlog() {
             wait::ready(&self.socket, PollFlags::OUT, Some(deadline))?;
             self.flush()?;
         }

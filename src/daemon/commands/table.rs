@@ -3,7 +3,7 @@
 use super::capture::Reading;
 use super::command::Command;
 use crate::daemon::calls::Calls;
-use crate::daemon::reactor::{EventSource, Poller, Stream};
+use crate::daemon::reactor::{EventSource, Poller, Stream, WatchedChannel};
 use crate::protocol::control::ToClient;
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
@@ -18,14 +18,14 @@ use std::time::Instant;
 
 pub struct Commands {
     table: BTreeMap<CallId, Command>,
-    runner: Channel,
+    runner: WatchedChannel,
     poller: Poller,
 }
 
 impl Commands {
     /// The loop reports the runner's frames as `source`.
     pub fn new(runner: Channel, source: EventSource, poller: Poller) -> Result<Self> {
-        poller.watch(source, &runner, mio::Interest::READABLE | mio::Interest::WRITABLE).doing("watch the runner")?;
+        let runner = WatchedChannel::new(runner, source, poller.clone()).doing("watch the runner")?;
         Ok(Self { table: BTreeMap::new(), runner, poller })
     }
 
@@ -62,7 +62,7 @@ impl Commands {
 
     /// The runner's next frame, if one has arrived. An error means that the sandbox is lost.
     pub fn receive(&mut self) -> Result<Option<Received<FromRunner>>> {
-        self.runner.flush().and_then(|()| self.runner.receive()).map_err(|fault| match fault {
+        self.runner.receive().map_err(|fault| match fault {
             ChannelError::Closed => Code::SandboxLost.with("the runner has gone"),
             _ => Code::SandboxLost.with("the runner broke the protocol"),
         })
@@ -124,12 +124,5 @@ impl Commands {
             self.interrupt(id, Code::ToolTimeout);
         }
         Ok(())
-    }
-}
-
-impl Drop for Commands {
-    fn drop(&mut self) {
-        // AgentOS's stop holds a copy of the channel, so closing this one would not take it out of the poller.
-        self.poller.unwatch(&self.runner);
     }
 }

@@ -4,8 +4,10 @@ mod mailbox;
 mod poller;
 mod queues;
 mod thread;
+mod watched_channel;
 
 pub use mailbox::{Mailbox, Waker};
 pub use poller::{EventSource, Poller, Stream};
 pub use queues::FolderQueues;
 pub use thread::TaskThread;
+pub use watched_channel::WatchedChannel;

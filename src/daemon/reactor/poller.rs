@@ -85,6 +85,11 @@ impl Poller {
         self.registry.register(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
     }
 
+    /// Changes what a watched `fd` is watched for.
+    pub fn rewatch(&self, source: EventSource, fd: impl AsFd, interest: Interest) -> io::Result<()> {
+        self.registry.reregister(&mut SourceFd(&fd.as_fd().as_raw_fd()), source.token(), interest)
+    }
+
     pub fn unwatch(&self, fd: impl AsFd) {
         best_effort(self.registry.deregister(&mut SourceFd(&fd.as_fd().as_raw_fd())), "it may not have been watched");
     }
