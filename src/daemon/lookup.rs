@@ -53,7 +53,11 @@ impl Lookup {
         let ancestors: Vec<_> = known_as.ancestors().map(|path| (path.to_owned(), FolderId::at(path))).collect();
         let around = record::around(&dirs, known_as);
         let workspace = record::workspace_among(&around, known_as, &dirs);
-        let record = record::load_or_follow(&dirs, &workspace);
+        // Only a workspace with no live session can have been renamed unnoticed.
+        let record = match around.iter().find(|record| record.workspace == workspace && record.state.is_live()) {
+            Some(live) => Ok(Some(live.clone())),
+            None => record::load_or_follow(&dirs, &workspace),
+        };
 
         let settings = Settings::load(&dirs, query.policy.as_deref());
         let names_no_policy = settings.as_ref().is_ok_and(|settings| settings.policy_file().is_none());
