@@ -1,5 +1,6 @@
 //! What Realm needs to know from git on the host, asked in ways that run nothing that a repository names.
 
+use super::git_config_files;
 use crate::policy::programs::trusted_program;
 use crate::policy::resolve;
 use crate::protocol::control::Env;
@@ -60,6 +61,11 @@ impl Git {
             Some(Setting { scope: scope.to_string(), file, key: key.into(), value: value.into() })
         };
         fields.as_chunks().0.iter().filter_map(parse).collect()
+    }
+
+    /// The config files that git may read in `folder`, if it can be seen without running git that they name no others.
+    pub fn self_contained_config(&self, folder: &Path) -> Option<Vec<PathBuf>> {
+        git_config_files::self_contained(self.program.as_ref()?, folder, &self.env)
     }
 
     /// The keys that a config file sets, or `None` when git cannot read it.

@@ -6,6 +6,7 @@ pub mod activity;
 pub mod changes;
 mod config;
 pub mod git;
+mod git_config_files;
 mod git_identity;
 pub mod guards;
 pub mod history;

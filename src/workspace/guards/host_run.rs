@@ -116,7 +116,12 @@ impl HostRunPaths {
         named.dedup();
         named.extend(settings.iter().filter_map(|setting| self.included_file(setting)));
         named.extend(settings.iter().filter_map(|setting| self.hooks_folder(setting)));
-        for path in named {
+        self.follow_git_paths(named);
+    }
+
+    /// Adds paths that git reads settings or hooks from.
+    pub fn follow_git_paths(&mut self, paths: Vec<PathBuf>) {
+        for path in paths {
             self.add_targets(&path, links_and_end(&path), Rule::GitConfig);
         }
     }

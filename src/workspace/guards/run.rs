@@ -54,7 +54,11 @@ pub fn find_protection(rules: &PathRules, env: &Env, home: &Path, depth: usize) 
     if !rules.allow_git_config {
         let mut untrusted = rules.allow_write.existing(None)?;
         untrusted.push(work_tree.clone());
-        search.follow_git_settings(&git.insert(Git::find(env, &untrusted)).settings(&work_tree));
+        let git = git.insert(Git::find(env, &untrusted));
+        match git.self_contained_config(&work_tree) {
+            Some(files) => search.host_run.follow_git_paths(files),
+            None => search.follow_git_settings(&git.settings(&work_tree)),
+        }
     }
     search.protect_targets();
 
