@@ -296,7 +296,15 @@ impl Workspace {
         let Some(AttachedSandbox { sandbox, view, .. }) = &self.sandbox else { return Vec::new() };
         let guards: Vec<Guard> = self.tracker.guards().map(|guard| view.guard_inside(guard)).collect();
         let folder = view.inside(&command.folder);
-        sandbox.explain(&Failure { folder: &folder, argv: &command.argv, stderr: &command.stderr }, &guards)
+        let failure = Failure { folder: &folder, argv: &command.argv, stderr: &command.stderr };
+        let mut denials = sandbox.explain(&failure, &guards);
+        for denial in denials.iter_mut().filter(|_| view.is_moved()) {
+            if denial.path.as_ref().is_some_and(|path| Path::new(path).starts_with(&view.on_host)) {
+                let old = view.shown_at.display();
+                denial.fix = format!("the workspace has moved; commands see it at {old} until `realm restart`");
+            }
+        }
+        denials
     }
 
     /// Runs a tool that only reads.
@@ -375,19 +383,38 @@ impl Workspace {
         move_state: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let rules = WorkspaceRules::resolve(WorkspaceConfig { path, ..self.config().clone() }, other_workspaces)?;
-        // The sandbox can write the repository that it started with, so that one has to stay watched.
-        if rules.repository != self.rules.repository {
-            let error = Code::WorkspaceInvalid.with("its repository no longer points back to it");
-            return Err(error.fix("run `git worktree repair` in it, then `realm up`"));
-        }
+        self.check_guards_survive(&rules)?;
         self.save()?;
         move_state()?;
         self.tracker = GuardTracker::open(&rules)?;
+        self.tracker.note_policy_unchanged();
         if let Some(attached) = &mut self.sandbox {
             attached.view.on_host = rules.config.path.clone();
         }
         (self.rules, self.unrecorded) = (rules, None);
         self.catch_up()
+    }
+
+    /// Fails if the sandbox would be less guarded under `moved`, the rules for the workspace's new path.
+    fn check_guards_survive(&self, moved: &WorkspaceRules) -> Result<()> {
+        let refuse = |why: String, fix: &str| Err(Code::WorkspaceInvalid.with(why).fix(fix));
+        // The sandbox can write the repository that it started with, so that one has to stay watched.
+        if moved.repository != self.rules.repository {
+            let why = "its repository no longer points back to it";
+            return refuse(why.into(), "run `git worktree repair` in it, then `realm up`");
+        }
+        let (old, new) = (&self.config().path, &moved.config.path);
+        let mut denied = moved.paths.deny_read.entries.iter().chain(&moved.paths.deny_write.entries);
+        if let Some(entry) = denied.find(|entry| entry.base.starts_with(old) && !entry.base.starts_with(new)) {
+            let why = format!("the policy denies {} by its old path", entry.written.display());
+            return refuse(why, "make that entry relative to the workspace, then run `realm up`");
+        }
+        // In a folder that the sandbox shows, the rename shows too, and no guard is placed under the new name.
+        let Some(AttachedSandbox { sandbox, view, .. }) = &self.sandbox else { return Ok(()) };
+        if sandbox.shows(new) || view.shown_at.parent().is_some_and(|parent| sandbox.shows(parent)) {
+            return refuse("the sandbox shows the folder that it left or went to".into(), "run `realm up`");
+        }
+        Ok(())
     }
 }
 

@@ -34,7 +34,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-const UNLINKED_REPOSITORY: &str = ".git leads to a repository that does not point back here, so it is not shown; run `git worktree repair` on the host";
+const UNLINKED_REPOSITORY: &str = ".git leads to a repository that does not point back here, so it is not shown; run `git worktree repair` on the host, then `realm restart`";
 
 pub struct SessionSandbox(SandboxHandle);
 
@@ -165,6 +165,11 @@ impl SessionSandbox {
     /// Returns once every process in the sandbox has gone.
     pub fn stop(self) -> Result<()> {
         self.0.stop()
+    }
+
+    /// Whether commands find the host's own file at `path`, unless a guard hides it.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.0.shows(path)
     }
 
     /// After an error, the sandbox is no longer guarded and must be stopped.

@@ -56,6 +56,11 @@ impl GuardTracker {
         })
     }
 
+    /// For a tracker that takes over from another under the same policy. Call it before the first `review`.
+    pub fn note_policy_unchanged(&mut self) {
+        self.protected.may_have_new_policy = false;
+    }
+
     pub fn guards(&self) -> impl Iterator<Item = &Guard> {
         self.secrets.guards().chain(self.protected.guards())
     }

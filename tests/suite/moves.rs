@@ -129,3 +129,54 @@ fn a_worktree_that_is_renamed_away_from_its_repository_starts_again_with_its_his
     assert_eq!(world.inside("git branch --show-current").ok(), "side");
     assert_ne!(world.status()["sessionId"], session);
 }
+
+#[test]
+fn a_move_within_or_into_a_folder_that_the_sandbox_shows_ends_the_sandbox() {
+    for start in ["shown/work", "work"] {
+        let mut world = World::at(start);
+        std::fs::create_dir_all(world.root.join("shown")).unwrap();
+        world.policy(json!({"filesystem": {"allowRead": [world.root.join("shown")]}}));
+        world.write(".env", "hunter2");
+        world.inside("echo b > before").ok();
+        let session = world.status()["sessionId"].clone();
+
+        rename(&mut world, "shown/renamed");
+
+        world.inside("cat .env").fails_with("rule credential");
+        assert_ne!(world.status()["sessionId"], session, "{start}");
+        assert!(history(&world).contains("before"));
+    }
+}
+
+#[test]
+fn a_move_that_takes_a_file_out_of_a_deny_rule_ends_the_sandbox_and_names_the_rule() {
+    let mut world = World::new();
+    world.write("notes/plan", "hunter2");
+    world.policy(json!({"filesystem": {"denyRead": [world.path("notes")]}}));
+    let command = start_waiting(&world, "true");
+    rename(&mut world, "renamed");
+    world.write("go", "");
+
+    Ran::from(command.wait_with_output().unwrap()).fails_with("work/notes by its old path");
+}
+
+#[test]
+fn a_denied_file_that_a_command_makes_after_a_move_is_moved_aside() {
+    let mut world = World::new();
+    world.policy(json!({"filesystem": {"denyWrite": ["*.lock"]}}));
+    let command = start_waiting(&world, "echo x > new.lock");
+    rename(&mut world, "renamed");
+    world.write("go", "");
+
+    let planted = Ran::from(command.wait_with_output().unwrap());
+
+    assert!(planted.err.contains("rule deny-write") && !world.has("new.lock"), "{planted:?}");
+}
+
+#[test]
+fn a_command_that_names_the_new_path_is_told_of_the_move() {
+    let mut world = World::with_repository().up();
+    rename(&mut world, "renamed");
+
+    world.realm(&["exec", "--", "cat", world.path("a.txt").to_str().unwrap()]).fails_with("until `realm restart`");
+}

@@ -230,8 +230,8 @@ impl TaskRunner {
         if let Err(error) = followed {
             self.gather_news();
             self.lost = self.workspace.take();
-            let cause =
-                Code::WorkspaceInvalid.with(format_args!("the workspace was moved or deleted; {}", error.summary()));
+            let why = error.detail.as_deref().unwrap_or(error.code.reason());
+            let cause = Code::WorkspaceInvalid.with(format_args!("the workspace was moved or deleted; {why}"));
             self.news.fault = Some(Error { fix: error.fix, ..cause });
         }
         if is_state_moved {

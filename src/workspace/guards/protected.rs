@@ -48,6 +48,8 @@ pub struct Protected {
     saved: BTreeSet<OsText>,
     /// The trees that have had their first review.
     reviewed: BTreeSet<PathBuf>,
+    /// Whether `saved` may have been written under another policy.
+    pub may_have_new_policy: bool,
 }
 
 impl Protected {
@@ -62,6 +64,7 @@ impl Protected {
             pinned: BTreeMap::new(),
             saved: list.sealed,
             reviewed: BTreeSet::new(),
+            may_have_new_policy: true,
         })
     }
 
@@ -121,7 +124,7 @@ impl Protected {
             // After a crash the policy may have changed too, so a path that `denyWrite` names need not be new.
             let may_be_agents = origin == Origin::MaybeInside
                 && !self.saved.contains(&(&path).into())
-                && !(is_first && rule == Rule::DenyWrite);
+                && !(is_first && self.may_have_new_policy && rule == Rule::DenyWrite);
             if may_be_agents {
                 if rule == Rule::GitConfig && self.is_harmless(tree, found) {
                     continue;
