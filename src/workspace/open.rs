@@ -121,7 +121,11 @@ impl Workspace {
     fn catch_up(&mut self) -> Result<()> {
         self.recorder.load(&self.rules);
         let was_undoing = self.recorder.resume_undo(&self.tracker.tree);
-        let scan = self.first_scan();
+        let mut scan = self.first_scan();
+        if self.activity.origin() == Origin::MaybeInside && !scan.unscannable.is_empty() {
+            self.tracker.review_closed_folders(scan)?;
+            scan = self.tracker.tree.scan();
+        }
         self.examine(scan)?;
         if was_undoing { self.recorder.finish_undo() } else { Ok(()) }
     }
@@ -199,10 +203,16 @@ impl Workspace {
 
     /// Brings the guards and the history up to date with whatever has changed, at the cost of that change.
     pub fn sync(&mut self) -> Result<()> {
-        let scan = scan_changes(&mut self.tracker.tree, self.activity.origin());
+        // A command could open a closed folder, so with a sandbox even one that the user has closed is looked into.
+        let opens_closed = self.sandbox.is_some() || self.activity.origin() == Origin::MaybeInside;
+        let scan = scan_changes(&mut self.tracker.tree, opens_closed);
         let (is_large, opened) = (scan.found.len() > LARGE_SCAN, scan.opened.clone());
         let examined = self.examine(scan);
         self.tracker.tree.restore_modes(&opened);
+        if examined.is_err() {
+            // The scan has used up the list of changes. The next one must not find none and call that examined.
+            self.tracker.mark_all_changed();
+        }
         if is_large {
             sys::release_free_memory();
         }

@@ -91,7 +91,7 @@ impl GuardTracker {
             self.denials.extend(denials);
         }
         if let Some(repository) = &mut self.repository {
-            let scan = scan_changes(repository, origin);
+            let scan = scan_changes(repository, origin == Origin::MaybeInside);
             let reviewed = self.protected.review(repository, &scan, origin);
             repository.restore_modes(&scan.opened);
             let (read_only, denials) = reviewed?;
@@ -106,6 +106,22 @@ impl GuardTracker {
             );
         }
         Ok(guards)
+    }
+
+    /// Moves aside what a command has planted in the folders that the whole-tree `scan` found closed. The next scan
+    /// finds them closed again, so that the first `review` hides each of them whole.
+    pub fn review_closed_folders(&mut self, scan: Scan) -> Result<()> {
+        let scan = self.tree.scan_closed_folders(scan);
+        let reviewed = self.protected.review(&self.tree, &scan, Origin::MaybeInside);
+        self.tree.restore_modes(&scan.opened);
+        self.tree.mark_all_changed();
+        self.denials.extend(reviewed?.1);
+        Ok(())
+    }
+
+    /// Makes the next `review` cover the whole workspace and repository.
+    pub fn mark_all_changed(&mut self) {
+        [&mut self.tree].into_iter().chain(&mut self.repository).for_each(WatchedTree::mark_all_changed);
     }
 
     /// The guards to place again because the host has replaced their files, which detaches the mount over each.
@@ -134,11 +150,7 @@ impl GuardTracker {
 }
 
 /// Scans what has changed in `tree`. The caller restores the modes of the folders in `opened` afterwards.
-pub fn scan_changes(tree: &mut WatchedTree, origin: Origin) -> Scan {
+pub fn scan_changes(tree: &mut WatchedTree, opens_closed_folders: bool) -> Scan {
     let scan = tree.scan();
-    match origin {
-        Origin::Host => scan,
-        // A command could keep what it has made out of sight with `chmod`.
-        Origin::MaybeInside => tree.scan_closed_folders(scan),
-    }
+    if opens_closed_folders { tree.scan_closed_folders(scan) } else { scan }
 }

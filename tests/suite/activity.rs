@@ -97,3 +97,43 @@ fn one_clients_calls_run_in_the_order_sent_even_while_the_realm_starts() {
     let read: Vec<_> = results.iter().skip(1).step_by(2).map(|result| result["content"].as_str().unwrap()).collect();
     assert_eq!(read, (0..20).map(|n| n.to_string()).collect::<Vec<_>>());
 }
+
+#[test]
+fn closing_a_folder_before_the_daemon_is_killed_keeps_nothing_planted() {
+    let world = World::new().up();
+    let script = "mkdir .claude; echo {} > .claude/settings.json; chmod 311 .claude; touch done; sleep 60";
+    let mut client = world.command(&["exec", "--", "sh", "-c", script]).stderr(Stdio::null()).spawn().unwrap();
+    eventually("it is made", || world.has("done"));
+
+    world.kill("daemonPid");
+    client.wait().unwrap();
+    world.realm(&["up"]).ok();
+
+    assert!(!world.has(".claude/settings.json"));
+    assert_eq!(rules_denied(&world), [r#""protected" ".claude/settings.json""#]);
+}
+
+#[test]
+fn a_change_whose_examination_failed_is_not_taken_for_the_users() {
+    let world = World::new().up();
+    world.inside("true").ok();
+    // A folder in the place of the list of hidden files stands for a state disk that is full.
+    let list = world.host("echo $($R state --json | grep -o '/[^\"]*/workspaces/[0-9a-f]*')/hidden.json").ok();
+    world.host(&format!("rm -f {list}; mkdir -p {list}/full")).ok();
+
+    world.inside("echo x > .envrc; echo hunter2 > .env").fails_with("hidden.json");
+    world.realm(&["down"]);
+    std::fs::remove_dir_all(list).unwrap();
+    world.realm(&["up"]).ok();
+
+    assert!(!world.has(".envrc"));
+    assert_eq!(rules_denied(&world), [r#""protected" ".envrc""#]);
+}
+
+#[test]
+fn a_secret_in_a_folder_that_the_user_closes_during_the_session_is_hidden() {
+    let world = World::new().up();
+    world.host("mkdir closed && echo hunter2 > closed/.env && chmod 0 closed").ok();
+
+    world.inside("chmod 755 closed && cat closed/.env").fails_with("rule credential");
+}
