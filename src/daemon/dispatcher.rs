@@ -109,6 +109,8 @@ impl Dispatcher {
             (Err(error), _) => return Err(error.clone()),
         }
         let key = match self.sessions.find(lookup) {
+            // Its wait for the move checks may have been cut short, so a mismatch proves nothing.
+            _ if matches!(unrouted.request.operation, Ok(Operation::StatusAll)) => None,
             Match::None => None,
             Match::Found(key) => Some(key),
             Match::MaybeMoved(_) if unrouted.is_move_checked => {
@@ -220,6 +222,7 @@ impl Dispatcher {
         {
             self.calls.notify(id, notice);
         }
+        self.calls.set_settings(id, session.config().settings.clone());
         if matches!(&work, Work::Command(command) if command.is_script)
             && !session.config().settings.policy.shell_enabled
         {
@@ -263,7 +266,8 @@ impl Dispatcher {
 
     /// Hands the call to its session.
     fn run(&mut self, id: CallId, work: Work) -> Result<()> {
-        let key = self.calls.get(id).and_then(|call| call.session);
+        let call = self.calls.get(id).ok_or(Code::Cancelled)?;
+        let (key, checked) = (call.session, call.settings.clone());
         let (calls, session) = (&mut self.calls, key.and_then(|key| self.sessions.get_mut(key)));
         let (work, session) = match (work, session) {
             (Work::Verdict(verdict), _) => {
@@ -272,11 +276,18 @@ impl Dispatcher {
             }
             (work, session) => (work, session.ok_or(Code::RealmUnbound)?),
         };
-        // The state may have changed while the audit record was being written.
+        // The settings and the state may have changed while the audit record was being written.
+        if checked.is_some_and(|checked| checked.policy != session.config().settings.policy) {
+            return Err(Code::PolicyChanged.with("another caller has just set another policy").fix("try again"));
+        }
         let warning = match verdict(&work, session) {
             Verdict::Run => None,
             Verdict::Warn => Some(gate::warning(&session.status())),
-            Verdict::Wait | Verdict::Refuse => return Err(session.refusal()),
+            Verdict::Wait => {
+                calls.set_stage(id, Stage::AtGate(work, queue_time(session)));
+                return Ok(());
+            }
+            Verdict::Refuse => return Err(session.refusal()),
         };
         match work {
             Work::Up | Work::Verdict(_) => calls.finish(id, Ok(session.status())),

@@ -40,6 +40,7 @@ fn a_protected_file_that_a_command_makes_among_slow_reads_is_moved_aside() {
     let results = call_at_once(&world, &[big.clone(), plant, big, ("read", json!({"path": "small"}))]);
 
     assert_eq!((&results[1]["exitCode"], &results[3]["content"]), (&json!(0), &json!("text")));
+    assert_eq!(results[1]["denials"][0]["path"], ".envrc");
     assert!(!world.has(".envrc"));
     assert_eq!(rules_denied(&world), [r#""protected" ".envrc""#]);
 }

@@ -48,11 +48,11 @@ pub enum Stage {
 impl Stage {
     pub fn time_limit(&self) -> Option<Duration> {
         match self {
-            Self::Lookup(_) | Self::MoveCheck(_) | Self::Audit(_) => Some(FILESYSTEM_ANSWER),
+            Self::Lookup(_) | Self::Audit(_) => Some(FILESYSTEM_ANSWER),
             Self::MoveCheckOfAll(_) => Some(STATUS_ALL_CHECK),
             Self::AwaitingStop(_) | Self::AwaitingDown | Self::AwaitingExit => Some(STOP),
             Self::AtGate(_, limit) | Self::AwaitingJob(limit) | Self::AwaitingStatus(limit) => Some(*limit),
-            Self::Preparing(_) | Self::Working => Some(FILE_WORK),
+            Self::MoveCheck(_) | Self::Preparing(_) | Self::Working => Some(FILE_WORK),
             Self::AwaitingStart(_) | Self::Running => None,
         }
     }
@@ -61,7 +61,7 @@ impl Stage {
     pub fn timeout_error(&self, folder: &Path) -> Error {
         let seconds = self.time_limit().unwrap_or_default().as_secs();
         match self {
-            Self::Lookup(_) | Self::MoveCheck(_) => {
+            Self::Lookup(_) => {
                 let detail = format!("{} or the settings could not be read in {seconds} s", folder.display());
                 Code::ToolTimeout.with(detail).fix("look for a mount that has stalled")
             }

@@ -6,6 +6,7 @@ use super::stage::Stage;
 use crate::daemon::auditor::Auditor;
 use crate::daemon::ids::{ClientId, SessionKey};
 use crate::daemon::reactor::{Mailbox, Waker};
+use crate::policy::Settings;
 use crate::protocol::control::{Caller, Env, ToClient};
 use crate::protocol::denial::Denial;
 use crate::protocol::ids::{CallId, RequestId};
@@ -44,7 +45,11 @@ pub struct Call {
     /// The caller's folder. It is a real path once the lookup is done.
     pub folder: PathBuf,
     pub session: Option<SessionKey>,
+    /// The session's settings when the caller's own were compared with them.
+    pub settings: Option<Arc<Settings>>,
     pub stage: Stage,
+    /// For a running command: what was moved aside meanwhile, and reported to another caller first.
+    denials: Vec<Denial>,
     deadline: Option<Instant>,
     /// What its audit records have in common, if it has any.
     record: Option<audit::Record>,
@@ -90,7 +95,9 @@ impl Calls {
             request,
             folder,
             session: None,
+            settings: None,
             stage: Stage::Working,
+            denials: Vec::new(),
             deadline: None,
             record: None,
             alive: Arc::new(()),
@@ -127,6 +134,10 @@ impl Calls {
 
     pub fn set_session(&mut self, id: CallId, session: Option<SessionKey>) {
         self.table.entry(id).and_modify(|call| call.session = session);
+    }
+
+    pub fn set_settings(&mut self, id: CallId, settings: Arc<Settings>) {
+        self.table.entry(id).and_modify(|call| call.settings = Some(settings));
     }
 
     /// Moves a call to `stage`, and starts that stage's time.
@@ -211,8 +222,25 @@ impl Calls {
     }
 
     /// For a command, whose result has a place for them.
-    pub fn take_unreported_denials(&mut self, session: SessionKey) -> Vec<Denial> {
-        self.unreported.get_mut(&session).map(|unreported| std::mem::take(&mut unreported.denials)).unwrap_or_default()
+    pub fn take_unreported_denials(&mut self, id: CallId, session: SessionKey) -> Vec<Denial> {
+        let own = self.table.get_mut(&id).map(|call| &mut call.denials);
+        let sessions = self.unreported.get_mut(&session).map(|unreported| &mut unreported.denials);
+        own.into_iter().chain(sessions).flat_map(std::mem::take).collect()
+    }
+
+    /// Tells the caller of `id` what has happened in its session that nobody has been told of.
+    fn send_unreported(&mut self, id: CallId) {
+        let Some(session) = self.get(id).and_then(|call| call.session) else { return };
+        let Some(Unreported { notices, denials }) = self.unreported.remove(&session) else { return };
+        for text in denials.iter().map(Denial::to_string).chain(notices) {
+            self.notify(id, text);
+        }
+        // A command that is still running may be the one that was denied, and an agent sees only results.
+        let is_running = |call: &&mut Call| call.session == Some(session) && matches!(call.stage, Stage::Running);
+        for call in self.table.values_mut().filter(is_running) {
+            call.denials.extend(denials.iter().cloned());
+            call.denials.truncate(MAX_UNREPORTED);
+        }
     }
 
     pub fn forget_session(&mut self, session: SessionKey) {
@@ -221,13 +249,7 @@ impl Calls {
 
     /// Answers a call. Doing so a second time does nothing.
     pub fn finish(&mut self, id: CallId, outcome: Result<impl Serialize>) {
-        if let Some(unreported) =
-            self.get(id).and_then(|call| call.session).and_then(|key| self.unreported.remove(&key))
-        {
-            for text in unreported.denials.iter().map(Denial::to_string).chain(unreported.notices) {
-                self.notify(id, text);
-            }
-        }
+        self.send_unreported(id);
         let Some(call) = self.table.remove(&id) else { return };
         let outcome = outcome.map(to_json);
         let record = call.record.map(|record| audit::Record {

@@ -215,7 +215,7 @@ impl ActiveSandbox {
         let Some(command) = self.commands.get_mut(id) else { return };
         audit.write_denials(Some(id), &denials);
         command.add_denials(denials);
-        command.add_denials(calls.take_unreported_denials(self.session));
+        command.add_denials(calls.take_unreported_denials(id, self.session));
         if self.jobs.contains(id) {
             // A job's call was answered at its start, so its end gets a record of its own.
             audit.write(audit::Record {
