@@ -196,6 +196,10 @@ pub enum ToClient {
         id: RequestId,
         outcome: Result<Value, Error>,
     },
+    /// The command of a `Run` has been given to the runner.
+    Started {
+        id: RequestId,
+    },
     /// Carries the master side of the command's pseudo-terminal.
     Terminal {
         id: RequestId,

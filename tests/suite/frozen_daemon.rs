@@ -161,10 +161,33 @@ fn neither_a_long_silent_command_nor_a_suspended_client_is_taken_for_a_frozen_da
     signal(suspended.id().into(), Signal::STOP);
 
     let longer_than_the_heartbeat = PING_INTERVAL * (UNANSWERED_PINGS + 2);
-    world.inside(&format!("sleep {}", longer_than_the_heartbeat.as_secs())).ok();
+    world.realm(&["exec", "--timeout", "60", "--", "sleep", &longer_than_the_heartbeat.as_secs().to_string()]).ok();
     signal(suspended.id().into(), Signal::CONT);
     world.inside("touch go").ok();
     finish(suspended).ok();
+}
+
+#[test]
+fn a_running_command_outlasts_a_pause_of_the_daemon_unless_it_ends_or_is_interrupted() {
+    let world = World::new();
+    let [mut patient, ending, interrupted] = ["patient", "ending", "interrupted"].map(|name| {
+        let script = format!("touch {name}; until [ -e {name}.go ]; do sleep 0.1; done; echo finished");
+        let client = spawn(&world, &["exec", "--", "sh", "-c", &script]);
+        eventually("the command runs", || world.has(name));
+        client
+    });
+    let daemon = freeze_daemon(&world);
+
+    world.write("ending.go", "");
+    signal(interrupted.id().into(), Signal::TERM);
+    finish(ending).fails_with(UNREACHABLE);
+    finish(interrupted).fails_with(UNREACHABLE);
+    std::thread::sleep(PING_INTERVAL * 2);
+    assert_eq!(patient.try_wait().unwrap(), None);
+
+    signal(daemon, Signal::CONT);
+    world.write("patient.go", "");
+    assert_eq!(finish(patient).ok(), "finished");
 }
 
 #[test]

@@ -104,6 +104,7 @@ impl ActiveSandbox {
         if is_job {
             self.jobs.make_room(&mut self.commands)?;
         }
+        let is_relayed = matches!(request.output, Output::Callers(..));
         let (stdio, fds) = match request.output {
             Output::Callers(stdio, fds) => (stdio, fds),
             Output::Captured { stdin, is_streamed, .. } => {
@@ -128,6 +129,9 @@ impl ActiveSandbox {
         };
         self.commands.spawn(id, command, spawn, fds)?;
         self.watch.arm();
+        if is_relayed {
+            calls.send(id, |id| ToClient::Started { id }, Vec::new());
+        }
 
         match is_job {
             true => calls.finish(id, Ok(ExecResult::InBackground { job_id: self.jobs.add(id) })),

@@ -3,7 +3,7 @@
 use crate::daemon::client::Client;
 use crate::frontends::args::ExecArgs;
 use crate::frontends::print::{self, Notices};
-use crate::frontends::relay::{CommandEvent, Relay, Remote, StdioMode};
+use crate::frontends::relay::{CommandEvent, Relay, Remote, StdioMode, TERMINATING_SIGNALS};
 use crate::frontends::{Invocation, request};
 use crate::policy::config::Workload;
 use crate::protocol::control::{Request, Run, ToClient, ToDaemon};
@@ -75,7 +75,14 @@ fn run(invocation: &Invocation, command: CommandSpec) -> Result<u8> {
     let (mut relay, stdio, command_fds) = Relay::new(stdio)?;
     let run = Request::Run(Run { argv: argv.clone(), env, timeout_ms, stdio });
     let request_id = client.request(&invocation.folder, run, command_fds)?;
-    let mut remote = DaemonCommand { client: &mut client, request_id, notices: Notices::default(), deferred: None };
+    let mut remote = DaemonCommand {
+        client: &mut client,
+        request_id,
+        has_started: false,
+        is_due_to_end: timeout_ms.is_some(),
+        notices: Notices::default(),
+        deferred: None,
+    };
     let relayed = relay.run(&mut remote);
     remote.show_deferred_notices();
     let answer = relayed?.inspect_err(print_denials_of)?;
@@ -117,6 +124,9 @@ fn print_denials_of(error: &Error) {
 struct DaemonCommand<'a> {
     client: &'a mut Client,
     request_id: RequestId,
+    has_started: bool,
+    /// It has a timeout or has been interrupted, and only the daemon can act on either.
+    is_due_to_end: bool,
     notices: Notices,
     /// Set once the command has the terminal. Notices are then kept for later, since they would garble its screen.
     deferred: Option<Vec<String>>,
@@ -137,11 +147,14 @@ impl Remote for DaemonCommand<'_> {
         self.client.channel()
     }
 
-    fn wake_at(&self) -> Option<Instant> {
-        self.client.next_ping()
+    /// A running command needs nothing from the daemon, so a pause of the daemon's must not end a shell or a build.
+    fn wake_at(&self, is_output_open: bool) -> Option<Instant> {
+        let needs_daemon = !self.has_started || !is_output_open || self.is_due_to_end;
+        self.client.next_ping().filter(|_| needs_daemon)
     }
 
     fn signal(&mut self, signal: i32) -> Result<()> {
+        self.is_due_to_end |= TERMINATING_SIGNALS.contains(&signal);
         self.client.send(&ToDaemon::Signal { id: self.request_id, signal }, vec![])
     }
 
@@ -149,6 +162,7 @@ impl Remote for DaemonCommand<'_> {
         while let Some((frame, mut fds)) = self.client.receive()? {
             match (frame, &mut self.deferred) {
                 (ToClient::Done { outcome, .. }, _) => return Ok(Some(CommandEvent::Ended(outcome))),
+                (ToClient::Started { .. }, _) => self.has_started = true,
                 (ToClient::Terminal { .. }, _) => {
                     let Some(pty_master) = fds.pop() else { continue };
                     self.deferred = Some(Vec::new());

@@ -27,7 +27,7 @@ use terminal::RawTerminal;
 const FORWARDED_SIGNALS: [i32; 10] =
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
 /// Once the command has ended, these make the relay give up on output that nobody is reading.
-const TERMINATING_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+pub const TERMINATING_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
 
 /// What the command gets as its standard streams.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub trait Remote {
     fn channel(&self) -> &Channel;
 
     /// The relay also calls `next` at this time, so that the peer can be pinged.
-    fn wake_at(&self) -> Option<Instant> {
+    fn wake_at(&self, _is_output_open: bool) -> Option<Instant> {
         None
     }
 
@@ -142,7 +142,7 @@ impl Relay {
             let output_slots: Vec<_> = self.outputs.iter().map(|output| poll.add(output.poll_fd())).collect();
             let (input_fd, recheck_input_at) = self.input.as_ref().map_or((None, None), InputRelay::poll_fd);
             let input_slot = poll.add(input_fd);
-            let ready = poll.wait(&[recheck_input_at, remote.wake_at()])?;
+            let ready = poll.wait(&[recheck_input_at, remote.wake_at(self.is_output_open())])?;
 
             for (output, slot) in self.outputs.iter_mut().zip(output_slots) {
                 if ready.contains(slot) {
@@ -159,7 +159,7 @@ impl Relay {
             {
                 self.forward_signal(signal, remote)?;
             }
-            let is_due = remote.wake_at().is_some_and(|time| Instant::now() >= time);
+            let is_due = remote.wake_at(self.is_output_open()).is_some_and(|time| Instant::now() >= time);
             if ready.contains(channel_slot) || is_due {
                 while let Some(event) = remote.next()? {
                     match event {
@@ -171,6 +171,11 @@ impl Relay {
                 }
             }
         }
+    }
+
+    /// Whether the command, or something that it started, still holds its output.
+    fn is_output_open(&self) -> bool {
+        self.outputs.iter().any(OutputRelay::is_unfinished)
     }
 
     fn forward_signal(&self, signal: i32, remote: &mut impl Remote) -> Result<()> {
