@@ -58,6 +58,11 @@ impl SessionRecord {
         records
     }
 
+    /// The workspace's new path, if it has been given another name in the same folder.
+    pub fn renamed_to(&self) -> Option<PathBuf> {
+        self.folder_id?.find_beside(&self.workspace)
+    }
+
     /// The state of a session that no daemon holds. A sandbox never outlives its daemon.
     pub fn orphaned(&self) -> Machine {
         let since = humantime::parse_rfc3339(&self.since).unwrap_or(SystemTime::UNIX_EPOCH);
@@ -176,9 +181,14 @@ pub fn load_or_follow(dirs: &Dirs, workspace: &Path) -> Result<Option<SessionRec
     let is_idle = |record: &SessionRecord| matches!(record.state, State::Unbound | State::Error);
     let renamed =
         SessionRecord::all(dirs).into_iter().find(|record| has_this_id(record) && is_idle(record) && has_left(record));
-    let Some(renamed) = renamed else { return Ok(own) };
+    let moved = match (renamed, own.as_ref().and_then(SessionRecord::renamed_to)) {
+        (Some(renamed), _) => move_state(dirs, &renamed.workspace, workspace),
+        // This is a new project in the place of a renamed one, whose private home and allowed hosts it must not get.
+        (None, Some(new_path)) => move_state(dirs, workspace, &new_path),
+        (None, None) => return Ok(own),
+    };
     // Without its earlier state, the workspace can still be used afresh.
-    move_state(dirs, &renamed.workspace, workspace).unwrap_or_else(|error| log::error(&error));
+    moved.unwrap_or_else(|error| log::error(&error));
     SessionRecord::load(dirs, workspace)
 }
 

@@ -22,6 +22,8 @@ pub struct Invocation {
     pub dirs: Dirs,
     /// The working folder, or the one given with `-C`. It is absolute.
     pub folder: PathBuf,
+    /// `-C` was given.
+    pub has_named_folder: bool,
     /// `--json` was given.
     pub json: bool,
     /// When to stop waiting even for a daemon that is alive. Only hooks set one.
@@ -41,8 +43,15 @@ impl Invocation {
             open_files: rustix::process::getrlimit(Resource::Nofile).current,
         };
         let dirs = Dirs::from_env(&caller.env)?;
+        let has_named_folder = args.folder.is_some();
         let folder = absolute(args.folder.unwrap_or_else(|| ".".into()))?;
-        Ok(Self { caller, dirs, folder, json: args.json, deadline: None })
+        Ok(Self { caller, dirs, folder, has_named_folder, json: args.json, deadline: None })
+    }
+
+    /// As `folder`, but after any rename of the working folder since the start. It is for a long-lived frontend.
+    pub fn present_folder(&self) -> PathBuf {
+        let working = std::env::current_dir().ok().filter(|_| !self.has_named_folder);
+        working.unwrap_or_else(|| self.folder.clone())
     }
 
     pub fn env(&self) -> &Env {

@@ -150,7 +150,7 @@ impl McpServer<'_> {
             return self.output.send(&rpc::failure(id, INVALID_REQUEST, "that id is in use"));
         }
         let input = params["arguments"].take();
-        self.daemon.call_tool(&self.invocation.folder, tool.name, input, Delivery::WithResult, request);
+        self.daemon.call_tool(&self.invocation.present_folder(), tool.name, input, Delivery::WithResult, request);
     }
 
     fn on_daemon_answer(&mut self, request: &McpRequest, outcome: Result<Value>) {

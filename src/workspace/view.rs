@@ -4,6 +4,7 @@ use crate::protocol::guard::{Action, Guard};
 use crate::sys::dir::Dir;
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags};
 use serde::{Deserialize, Serialize};
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 /// Tells one folder from another, whatever each is called.
@@ -34,6 +35,13 @@ impl FolderId {
             inode: stat.stx_ino,
             born: has_birth_time.then_some((stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec)),
         }
+    }
+
+    /// Looks for the folder of this stored id next to `path`, which is where a rename usually leaves it.
+    pub fn find_beside(self, path: &Path) -> Option<PathBuf> {
+        let entries = std::fs::read_dir(path.parent()?).ok()?.flatten();
+        let mut same_inode = entries.filter(|entry| entry.ino() == self.inode).map(|entry| entry.path());
+        same_inode.find(|other| other != path && Self::at(other).is_some_and(|found| self.matches_stored(found)))
     }
 
     /// Compares with a folder that is held open, whose inode number therefore cannot have been reused.

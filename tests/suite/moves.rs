@@ -1,5 +1,6 @@
 //! A project that is renamed keeps its session, its history and its guards.
 
+use crate::rpc_peer::RpcPeer;
 use crate::world::*;
 use serde_json::json;
 use std::process::{Child, Stdio};
@@ -179,4 +180,40 @@ fn a_command_that_names_the_new_path_is_told_of_the_move() {
     rename(&mut world, "renamed");
 
     world.realm(&["exec", "--", "cat", world.path("a.txt").to_str().unwrap()]).fails_with("until `realm restart`");
+}
+
+#[test]
+fn an_mcp_server_that_is_running_follows_the_project() {
+    let mut world = World::with_repository();
+    let mut mcp = RpcPeer::start(&world, &["mcp"]);
+    let session = mcp.call_tool("status", json!({}))["sessionId"].clone();
+
+    rename(&mut world, "renamed");
+
+    assert_eq!(mcp.call_tool("exec", json!({"argv": ["cat", "a.txt"]}))["stdout"], "a\n");
+    assert_eq!(mcp.call_tool("status", json!({}))["sessionId"], session);
+}
+
+#[test]
+fn a_new_project_in_the_place_of_a_renamed_one_gets_none_of_its_state() {
+    let world = World::new();
+    world.inside("touch before; echo hunter2 > ~/token").ok();
+    world.realm(&["down", "--all"]).ok();
+
+    world.host("cd .. && mv work renamed && mkdir work").ok();
+
+    world.inside("cat ~/token").fails_with("No such file");
+    assert_eq!(world.realm(&["-C", "../renamed", "undo"]).ok(), "removed before");
+}
+
+#[test]
+fn pruning_keeps_a_renamed_projects_state_and_names_what_it_removes() {
+    let world = World::new();
+    world.host("mkdir ../kept ../gone && $R -C ../kept exec -- touch before && $R -C ../gone up").ok();
+    world.host("$R down --all && mv ../kept ../renamed && rm -r ../gone").ok();
+
+    let pruned = world.realm(&["state", "--prune"]);
+
+    assert!(pruned.err.ends_with("/gone\n") && !pruned.err.contains("kept"), "{pruned:?}");
+    assert_eq!(world.realm(&["-C", "../renamed", "undo"]).ok(), "removed before");
 }

@@ -53,13 +53,15 @@ pub fn run(invocation: &Invocation, args: &StateArgs) -> Result<()> {
     Ok(())
 }
 
-/// Removes the state of each workspace whose folder has gone, unless a session still runs in it.
+/// Removes the state of each workspace whose folder has gone, unless it was only renamed or a session still runs in it.
 fn prune(invocation: &Invocation) -> Result<()> {
     let statuses = lifecycle::all_statuses(invocation)?;
-    for SessionRecord { workspace, .. } in SessionRecord::all(&invocation.dirs) {
-        let is_live = statuses.iter().any(|status| status.workspace == workspace && status.state.is_live());
-        if !workspace.exists() && !is_live {
-            remove(&invocation.dirs.of_workspace(&workspace))?;
+    for record in SessionRecord::all(&invocation.dirs) {
+        let workspace = &record.workspace;
+        let is_live = statuses.iter().any(|status| status.workspace == *workspace && status.state.is_live());
+        if !workspace.exists() && !is_live && record.renamed_to().is_none() {
+            remove(&invocation.dirs.of_workspace(workspace))?;
+            print::notice(format_args!("removed the state of {}", workspace.display()));
         }
     }
     Ok(())
