@@ -19,5 +19,5 @@ mod tracker;
 pub mod view;
 
 pub use config::{Progress, WorkspaceConfig};
-pub use open::{FailedCommand, News, StartFolder, Workspace};
+pub use open::{FailedCommand, Findings, StartFolder, Workspace};
 pub use session_sandbox::{Services, Started};

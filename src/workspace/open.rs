@@ -54,7 +54,7 @@ pub struct FailedCommand {
 
 /// What has happened in the workspace that the session should hear of.
 #[derive(Default)]
-pub struct News {
+pub struct Findings {
     pub notices: Vec<String>,
     /// One for each path that was moved aside.
     pub denials: Vec<Denial>,
@@ -95,14 +95,14 @@ impl Workspace {
             fault: None,
             rules,
         };
-        if workspace.activity.origin() == Origin::Host && Recorder::is_at_rest(workspace.config()) {
+        if workspace.activity.origin() == Origin::Host && Recorder::is_complete(workspace.config()) {
             // Only the user's own edits can be missing from history. Finding them takes every file's metadata, which
             // a sandbox need not wait for.
             let scan = workspace.first_scan();
             workspace.tracker.review(&scan, Origin::Host)?;
             workspace.unrecorded = Some(scan);
         } else {
-            workspace.catch_up()?;
+            workspace.examine_whole_tree()?;
             workspace.activity.remove_file(&state)?;
         }
         Ok(workspace)
@@ -118,7 +118,7 @@ impl Workspace {
     }
 
     /// Takes the first checkpoint, or clears up after a crash or a move.
-    fn catch_up(&mut self) -> Result<()> {
+    fn examine_whole_tree(&mut self) -> Result<()> {
         self.recorder.load(&self.rules);
         let was_undoing = self.recorder.resume_undo(&self.tracker.tree);
         let mut scan = self.first_scan();
@@ -151,8 +151,12 @@ impl Workspace {
         self.tracker.inotify()
     }
 
-    pub fn take_news(&mut self) -> News {
-        News { notices: self.recorder.take_notices(), denials: self.tracker.take_denials(), fault: self.fault.take() }
+    pub fn take_findings(&mut self) -> Findings {
+        Findings {
+            notices: self.recorder.take_notices(),
+            denials: self.tracker.take_denials(),
+            fault: self.fault.take(),
+        }
     }
 
     pub fn start_sandbox(&mut self, deadline: Instant) -> Result<(Started, Services)> {
@@ -402,7 +406,7 @@ impl Workspace {
             attached.view.on_host = rules.config.path.clone();
         }
         (self.rules, self.unrecorded) = (rules, None);
-        self.catch_up()
+        self.examine_whole_tree()
     }
 
     /// Fails if the sandbox would be less guarded under `moved`, the rules for the workspace's new path.

@@ -37,8 +37,8 @@ impl Recorder {
     }
 
     /// Whether the workspace has its first checkpoint, and no undo that a crash cut short.
-    pub fn is_at_rest(config: &WorkspaceConfig) -> bool {
-        History::is_at_rest(&history_folder(config))
+    pub fn is_complete(config: &WorkspaceConfig) -> bool {
+        History::is_complete(&history_folder(config))
     }
 
     pub fn load(&mut self, rules: &WorkspaceRules) {

@@ -27,9 +27,8 @@ impl WorkspaceRules {
     pub fn resolve(config: WorkspaceConfig, other_workspaces: Vec<PathBuf>) -> Result<Self> {
         let workspace = &config.path;
         let repository = git::linked_repository(workspace);
-        let mut writable = vec![workspace.clone()];
-        writable.extend(repository.clone());
-        let mut untrusted = [other_workspaces, writable.clone()].concat();
+        let own_trees: Vec<PathBuf> = [workspace].into_iter().chain(&repository).cloned().collect();
+        let all_trees = [other_workspaces, own_trees.clone()].concat();
 
         let mut policy = config.settings.policy.clone();
         // A `denyRead` of a folder around the workspace leaves the workspace itself readable.
@@ -37,9 +36,9 @@ impl WorkspaceRules {
         for folder in workload_folders(&config.settings, &config.env, workspace) {
             policy.filesystem.allow_read.extend(folder.to_str().map(String::from));
         }
-        let paths = Arc::new(PathRules::new(&policy, workspace, &real(&config.dirs.home), &untrusted)?);
-        writable.extend(paths.allow_write.existing(Some(workspace))?);
-        untrusted.extend(writable.clone());
+        let paths = Arc::new(PathRules::new(&policy, workspace, &real(&config.dirs.home), &all_trees)?);
+        let opened = paths.allow_write.existing(Some(workspace))?;
+        let (writable, untrusted) = ([own_trees, opened.clone()].concat(), [all_trees, opened].concat());
 
         if let Some(file) = config.settings.policy_file() {
             check_out_of_reach(file, &writable)?;

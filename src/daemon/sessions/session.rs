@@ -304,8 +304,8 @@ impl Session {
         }
     }
 
-    /// If the check has failed the session, this holds until that has been stored.
-    pub fn is_checking_move(&self) -> bool {
+    /// Whether its path may be about to change, or its record is about to: it is checking for a move, or is ending.
+    pub fn is_unsettled(&self) -> bool {
         self.is_checking_move || !(self.state().is_live() || self.has_ended())
     }
 
@@ -328,10 +328,10 @@ impl Session {
         }
     }
 
-    fn task_done(&mut self, TaskReport { start, done, news, moved_to, inotify }: TaskReport, calls: &mut Calls) {
+    fn task_done(&mut self, TaskReport { start, done, findings, moved_to, inotify }: TaskReport, calls: &mut Calls) {
         self.worker.task_done();
-        self.audit.write_denials(None, &news.denials);
-        calls.report_later(self.key, news.notices, news.denials);
+        self.audit.write_denials(None, &findings.denials);
+        calls.report_later(self.key, findings.notices, findings.denials);
 
         // The task may have been about a sandbox that has since been replaced.
         let is_current = start == self.worker.current_start();
@@ -339,7 +339,7 @@ impl Session {
             if let Some(path) = moved_to {
                 (self.config.path, self.audit.workspace) = (path.clone(), path);
             }
-            if let Some(fault) = news.fault.filter(|_| self.sandbox().is_some()) {
+            if let Some(fault) = findings.fault.filter(|_| self.sandbox().is_some()) {
                 self.apply(StateEvent::Failed(fault), calls);
             }
             if let Some(notice) = self.sandbox().and_then(|sandbox| sandbox.update_watch(inotify.clone())) {

@@ -145,8 +145,8 @@ impl Sessions {
     /// Whether what `call` waits for, if it waits on sessions, has come about.
     pub fn is_wait_over(&self, call: &Call) -> bool {
         match (&call.stage, call.session.and_then(|key| self.get(key))) {
-            (Stage::MoveCheck(_), Some(session)) => !session.is_checking_move(),
-            (Stage::MoveCheckOfAll(_), _) => !self.iter().any(Session::is_checking_move),
+            (Stage::MoveCheck(_), Some(session)) => !session.is_unsettled(),
+            (Stage::MoveCheckOfAll(_), _) => !self.iter().any(Session::is_unsettled),
             (Stage::AwaitingStop(_) | Stage::AwaitingDown, Some(session)) => session.state() != State::Stopping,
             (Stage::AwaitingStart(_) | Stage::AtGate(..) | Stage::AwaitingStatus(_), Some(session)) => {
                 session.state() != State::Connecting

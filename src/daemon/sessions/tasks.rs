@@ -15,7 +15,7 @@ use crate::services::log;
 use crate::sys;
 use crate::workspace::activity::{Actor, Processes};
 use crate::workspace::view::Location;
-use crate::workspace::{FailedCommand, News, Progress, Services, StartFolder, Started, Workspace, WorkspaceConfig};
+use crate::workspace::{FailedCommand, Findings, Progress, Services, StartFolder, Started, Workspace, WorkspaceConfig};
 use serde_json::Value;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -86,26 +86,33 @@ pub struct TaskReport {
     /// The start during which the task was submitted.
     pub start: StartId,
     pub done: Done,
-    pub news: News,
+    pub findings: Findings,
     /// Where the workspace is, if it has moved since that start.
     pub moved_to: Option<PathBuf>,
     /// The workspace's inotify descriptors, if it is open and the kernel has given it its watches.
     pub inotify: Option<Vec<Arc<OwnedFd>>>,
 }
 
-pub struct TaskRunner {
+pub struct WorkerState {
     dirs: Dirs,
     workspace: Option<Workspace>,
     /// A workspace that could not be followed when it moved. It is kept only until `Stop` ends its sandbox.
-    lost: Option<Workspace>,
+    abandoned: Option<Workspace>,
     start: StartId,
     moved_to: Option<PathBuf>,
-    news: News,
+    findings: Findings,
 }
 
-impl TaskRunner {
+impl WorkerState {
     pub fn new(dirs: Dirs) -> Self {
-        Self { dirs, workspace: None, lost: None, start: StartId::default(), moved_to: None, news: News::default() }
+        Self {
+            dirs,
+            workspace: None,
+            abandoned: None,
+            start: StartId::default(),
+            moved_to: None,
+            findings: Findings::default(),
+        }
     }
 
     pub fn run(&mut self, start: StartId, task: Task) -> TaskReport {
@@ -114,13 +121,21 @@ impl TaskRunner {
         }
         match self.workspace.as_ref().map(Workspace::locate) {
             Some(Location::Moved(path)) => self.follow_move(path),
-            Some(Location::Deleted) if matches!(task, Task::CheckMove) => self.news.fault = Some(moved_or_deleted()),
+            Some(Location::Deleted) if matches!(task, Task::CheckMove) => {
+                self.findings.fault = Some(moved_or_deleted())
+            }
             Some(Location::Deleted | Location::Unchanged) | None => {}
         }
         let done = self.perform(task);
-        self.gather_news();
+        self.gather_findings();
         let inotify = self.workspace.as_ref().and_then(Workspace::inotify);
-        TaskReport { start, done, news: std::mem::take(&mut self.news), moved_to: self.moved_to.clone(), inotify }
+        TaskReport {
+            start,
+            done,
+            findings: std::mem::take(&mut self.findings),
+            moved_to: self.moved_to.clone(),
+            inotify,
+        }
     }
 
     fn perform(&mut self, task: Task) -> Done {
@@ -177,8 +192,8 @@ impl TaskRunner {
     }
 
     fn stop(&mut self) -> Result<()> {
-        if let Some(mut lost) = self.lost.take() {
-            return lost.kill_sandbox();
+        if let Some(mut abandoned) = self.abandoned.take() {
+            return abandoned.kill_sandbox();
         }
         let stopped = self.if_open(Workspace::stop_sandbox);
         self.close().unwrap_or_else(|error| log::error(&error));
@@ -189,7 +204,7 @@ impl TaskRunner {
         if let Some(workspace) = &mut self.workspace {
             return file_work::run(workspace, call);
         }
-        if self.lost.is_some() {
+        if self.abandoned.is_some() {
             return Err(moved_or_deleted());
         }
         let path = self.moved_to.clone().unwrap_or(config.path);
@@ -201,17 +216,17 @@ impl TaskRunner {
 
     fn close(&mut self) -> Result<()> {
         let saved = self.if_open(Workspace::save);
-        self.gather_news();
+        self.gather_findings();
         self.workspace = None;
         sys::release_free_memory();
         saved
     }
 
-    fn gather_news(&mut self) {
-        if let Some(News { notices, denials, fault }) = self.workspace.as_mut().map(Workspace::take_news) {
-            self.news.notices.extend(notices);
-            self.news.denials.extend(denials);
-            self.news.fault = self.news.fault.take().or(fault);
+    fn gather_findings(&mut self) {
+        if let Some(Findings { notices, denials, fault }) = self.workspace.as_mut().map(Workspace::take_findings) {
+            self.findings.notices.extend(notices);
+            self.findings.denials.extend(denials);
+            self.findings.fault = self.findings.fault.take().or(fault);
         }
     }
 
@@ -228,11 +243,11 @@ impl TaskRunner {
         let followed = check_workspace(&to, &config.dirs.home, &config.settings.policy)
             .and_then(|()| workspace.follow_move(to.clone(), recorded_workspaces(dirs), move_state));
         if let Err(error) = followed {
-            self.gather_news();
-            self.lost = self.workspace.take();
+            self.gather_findings();
+            self.abandoned = self.workspace.take();
             let why = error.detail.as_deref().unwrap_or(error.code.reason());
             let cause = Code::WorkspaceInvalid.with(format_args!("the workspace was moved or deleted; {why}"));
-            self.news.fault = Some(Error { fix: error.fix, ..cause });
+            self.findings.fault = Some(Error { fix: error.fix, ..cause });
         }
         if is_state_moved {
             self.moved_to = Some(to);
@@ -258,7 +273,7 @@ fn recorded_workspaces(dirs: &Dirs) -> Vec<PathBuf> {
     SessionRecord::all(dirs).into_iter().map(|record| record.workspace).collect()
 }
 
-/// For a step that no caller waits for. If its failure matters to the sandbox, the workspace's news says so too.
+/// For a step that no caller waits for. If its failure matters to the sandbox, the workspace's findings say so too.
 fn logged(outcome: Result<()>, done: Done) -> Done {
     outcome.unwrap_or_else(|error| log::error(&error));
     done

@@ -1,6 +1,6 @@
 //! The loop's handle on a session's worker thread: it submits tasks, and notices when the thread has stalled.
 
-use super::tasks::{Task, TaskReport, TaskRunner};
+use super::tasks::{Task, TaskReport, WorkerState};
 use crate::daemon::ids::StartId;
 use crate::daemon::reactor::{Mailbox, TaskThread};
 use crate::policy::dirs::Dirs;
@@ -30,8 +30,8 @@ pub struct Worker {
 impl Worker {
     /// The report of each task goes to `mailbox`, and must then be passed to `task_done`.
     pub fn start(dirs: Dirs, mailbox: Mailbox<TaskReport>) -> Result<Self> {
-        let mut runner = TaskRunner::new(dirs);
-        let thread = TaskThread::start("session", move |(start, task)| mailbox.post(runner.run(start, task)))?;
+        let mut state = WorkerState::new(dirs);
+        let thread = TaskThread::start("session", move |(start, task)| mailbox.post(state.run(start, task)))?;
         Ok(Self { thread, start: StartId::default(), unfinished: 0, stall: None })
     }
 

@@ -1,4 +1,4 @@
-//! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon and nothing stored.
+//! `realm run` and `realm wrap`: one command in a sandbox of its own, with no daemon, session record or history.
 
 mod egress_thread;
 pub(super) mod foreground;

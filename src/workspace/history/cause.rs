@@ -1,4 +1,4 @@
-//! Whose work a change is. It names the entry for the user, and never decides what is trusted.
+//! Whose work a change is, as history names it for the user.
 
 use super::journal::{Change, Kind};
 use std::collections::HashMap;

@@ -71,7 +71,7 @@ impl History {
     }
 
     /// Whether `folder` holds a first checkpoint, and no undo that was cut short.
-    pub fn is_at_rest(folder: &Path) -> bool {
+    pub fn is_complete(folder: &Path) -> bool {
         Archive::has_index(folder) && !folder.join(UNDO_FILE).exists()
     }
 
