@@ -125,10 +125,9 @@ fn a_change_whose_examination_failed_is_not_taken_for_the_users() {
     world.inside("echo x > .envrc; echo hunter2 > .env").fails_with("hidden.json");
     world.realm(&["down"]);
     std::fs::remove_dir_all(list).unwrap();
-    world.realm(&["up"]).ok();
+    let restarted = world.realm(&["up"]);
 
-    assert!(!world.has(".envrc"));
-    assert_eq!(rules_denied(&world), [r#""protected" ".envrc""#]);
+    assert!(restarted.err.contains("rule protected") && !world.has(".envrc"), "{restarted:?}");
 }
 
 #[test]

@@ -71,7 +71,10 @@ fn the_terminal_is_restored_when_the_daemon_dies_under_a_full_screen_program() {
 fn the_terminal_is_restored_when_the_daemon_freezes_under_a_full_screen_program() {
     let Some(screen) = Screen::open() else { return };
     screen.after(
-        &["a=$(stty -g); $R exec -- vim -u NONE note; [ $a = $(stty -g) ] && echo restored$((1+1))", "Enter"],
+        &[
+            "a=$(stty -g); $R exec --timeout 600 -- vim -u NONE note; [ $a = $(stty -g) ] && echo restored$((1+1))",
+            "Enter",
+        ],
         "~\n~",
     );
     let daemon = screen.0.status()["daemonPid"].as_u64().unwrap();
