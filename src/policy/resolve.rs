@@ -1,5 +1,6 @@
 //! Following symlinks on the host without following any that an agent could have made.
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use std::path::{Component, Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
@@ -14,6 +15,9 @@ pub struct Resolved {
 /// Resolves an absolute path whose tail need not exist. It is `None` when the way leads through a symlink inside one
 /// of `untrusted`, or through too many.
 pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
+    if has_nothing_to_follow(path) {
+        return Some(Resolved { path: path.components().collect(), links: Vec::new() });
+    }
     let mut resolved = Resolved { path: "/".into(), links: Vec::new() };
     follow(&mut resolved, path, untrusted)?;
     Some(resolved)
@@ -22,6 +26,14 @@ pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
 /// The real path, through any symlink.
 pub fn real(path: &Path) -> PathBuf {
     resolve(path, &[]).map_or_else(|| path.into(), |resolved| resolved.path)
+}
+
+/// One system call shows this for most paths, where `follow` makes one for each component.
+fn has_nothing_to_follow(path: &Path) -> bool {
+    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    // A `..` could lead back out of a missing folder, to a symlink that the lookup never reached.
+    let only_descends = path.is_absolute() && path.components().all(|component| component != Component::ParentDir);
+    only_descends && matches!(open(), Ok(_) | Err(rustix::io::Errno::NOENT))
 }
 
 fn follow(resolved: &mut Resolved, rest: &Path, untrusted: &[PathBuf]) -> Option<()> {
