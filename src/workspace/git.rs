@@ -153,6 +153,6 @@ pub fn linked_repository(workspace: &Path) -> Option<PathBuf> {
 }
 
 /// The value, if this line of a git config file is `worktree = VALUE`.
-fn worktree_setting(line: &str) -> Option<&str> {
+pub fn worktree_setting(line: &str) -> Option<&str> {
     line.trim().strip_prefix("worktree")?.trim().strip_prefix('=')
 }

@@ -314,8 +314,7 @@ impl Workspace {
         let mut denials = sandbox.explain(&failure, &guards);
         for denial in denials.iter_mut().filter(|_| view.is_moved()) {
             if denial.path.as_ref().is_some_and(|path| Path::new(path).starts_with(&view.on_host)) {
-                let old = view.shown_at.display();
-                denial.fix = format!("the workspace has moved; commands see it at {old} until `realm restart`");
+                denial.fix = view::moved_notice(&view.shown_at);
             }
         }
         denials

@@ -74,6 +74,11 @@ pub fn locate(folder: &Dir, path: &Path) -> Location {
     }
 }
 
+/// What to tell the user while commands see the workspace at `shown_at`, which it has left.
+pub fn moved_notice(shown_at: &Path) -> String {
+    format!("the workspace has moved; commands see it at {} until `realm restart`", shown_at.display())
+}
+
 #[derive(Clone)]
 pub struct View {
     pub on_host: PathBuf,

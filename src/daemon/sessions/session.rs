@@ -28,7 +28,7 @@ use crate::protocol::{Code, Error, Result, to_json};
 use crate::services::audit;
 use crate::services::budget::over_budget;
 use crate::sys;
-use crate::workspace::view::FolderId;
+use crate::workspace::view::{FolderId, moved_notice};
 use crate::workspace::{FailedCommand, WorkspaceConfig};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -152,8 +152,7 @@ impl Session {
         let Sandbox::Active { sandbox, shown_at, .. } = &self.sandbox else { return status };
         let mut status = sandbox.describe(status);
         if *shown_at != self.config.path {
-            let old = shown_at.display();
-            status.warnings.push(format!("the workspace has moved; commands see it at {old} until `realm restart`"));
+            status.warnings.push(moved_notice(shown_at));
         }
         status
     }

@@ -173,7 +173,7 @@ impl Relay {
         }
     }
 
-    /// Whether the command, or something that it started, still holds its output.
+    /// Whether there may be more output to relay.
     fn is_output_open(&self) -> bool {
         self.outputs.iter().any(OutputRelay::is_unfinished)
     }
@@ -213,7 +213,7 @@ impl Relay {
     /// Delivers what the command wrote before it ended. This waits for as long as the caller's reader takes.
     fn drain_outputs(&mut self) -> Result<()> {
         self.outputs.iter_mut().for_each(OutputRelay::start_draining);
-        while self.outputs.iter().any(OutputRelay::is_unfinished) {
+        while self.is_output_open() {
             let mut poll = PollSet::default();
             for output in self.outputs.iter().filter(|output| output.is_unfinished()) {
                 poll.add(output.poll_fd());

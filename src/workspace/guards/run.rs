@@ -238,7 +238,7 @@ impl Search<'_> {
 /// The `.git` file in the work tree that a submodule's `core.worktree` names, however deep that lies.
 fn submodule_link(git_folder: &Path) -> Option<PathBuf> {
     let config = String::from_utf8(read_head(&git_folder.join("config"), CONFIG_BYTES)?).ok()?;
-    let value = config.lines().find_map(|line| line.trim().strip_prefix("worktree")?.trim().strip_prefix('='))?;
+    let value = config.lines().find_map(git::worktree_setting)?;
     Some(resolve::tidy(&git_folder.join(value.trim().trim_matches('"'))).join(".git"))
 }
 
