@@ -92,6 +92,17 @@ fn a_missing_openshell_or_another_version_is_refused_by_name() {
     if !std::path::Path::new("/usr/bin/openshell").exists() {
         world.host("PATH=/usr/bin $R up").fails_with("OPENSHELL_MISSING");
     }
-    tamper(&mut world, "openshell", "", "echo openshell 0.1.3");
-    world.realm(&["up"]).fails_with("OPENSHELL_UNSUPPORTED_VERSION").fails_with("it is 0.1.3, and Realm speaks 0.1.2");
+    tamper(&mut world, "openshell", "", "echo openshell $(cat ~/version)");
+    for (version, is_known) in
+        [("0.1.1", false), ("0.2.0", false), ("0.10.2", false), ("0.1.7", true), ("0.1.10-dev.1", true)]
+    {
+        world.write("~/version", version);
+        let refusal = format!("it is {version}, and Realm speaks 0.1.2 or a later 0.1.x");
+        let ran = world.realm(&["up"]);
+        assert_eq!(
+            ran.err.contains(&refusal) && ran.err.contains("OPENSHELL_UNSUPPORTED_VERSION"),
+            !is_known,
+            "{ran:?}"
+        );
+    }
 }

@@ -39,7 +39,9 @@ use std::process::{Child, Stdio};
 use std::time::Instant;
 
 /// Its flags and its policy's keys change from one release to the next.
-const VERSION: &str = "0.1.2";
+/// The releases whose command line Realm knows: those of this series, from this patch on.
+const SERIES: &str = "0.1.";
+const FIRST_PATCH: u32 = 2;
 const FAILED: Code = Code::OpenshellStartFailed;
 const SOCKET_NAME: &str = "socket";
 const GATEWAY_FIX: &str =
@@ -110,17 +112,20 @@ impl Backend<Plan> for Openshell {
 }
 
 impl Openshell {
-    /// Checks that `openshell` is the one version whose command line Realm knows.
+    /// Checks that `openshell` is a version whose command line Realm knows.
     pub fn probe(image: &PinnedImage, owner: &Dirs, user: UserContext<'_>, budget: StartBudget<'_>) -> Result<Self> {
-        let install = format!("install OpenShell {VERSION}, or set `backend` to `podman` in config.json");
+        let known = format!("{SERIES}{FIRST_PATCH} or a later {SERIES}x");
+        let install = format!("install OpenShell {known}, or set `backend` to `podman` in config.json");
         let missing = || Code::OpenshellMissing.with("there is no `openshell` on PATH").fix(&install);
         let cli = EngineCli::find("openshell", user).ok_or_else(missing)?;
 
         let call = EngineCall { verb: "--version", code: FAILED, budget };
         let output = cli.query(&call, &[])?;
         let version = version_in(&output, "openshell").ok_or_else(|| cli.garbled(&call, output.as_bytes()))?;
-        if version != VERSION {
-            let fault = format!("it is {version}, and Realm speaks {VERSION}");
+        let patch =
+            version.strip_prefix(SERIES).and_then(|rest| rest.split(['-', '+', '.']).next()?.parse::<u32>().ok());
+        if patch < Some(FIRST_PATCH) {
+            let fault = format!("it is {version}, and Realm speaks {known}");
             return Err(Code::OpenshellUnsupportedVersion.with(fault).fix(install));
         }
         Ok(Self { cli, image: image.clone(), runtime: real(&owner.runtime), owner_label: owner_label(owner) })
