@@ -59,6 +59,18 @@ pub struct Filesystem {
     /// For a policy that was merged from layers: each layer that has a `denyRead`.
     #[serde(skip)]
     pub by_layer: Vec<LayerPaths>,
+    /// Only `realm run`'s settings can have these.
+    #[serde(skip)]
+    pub literal: LiteralPaths,
+}
+
+/// Further entries for the lists of the same names, in which no character is a wildcard.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LiteralPaths {
+    pub allow_read: Vec<String>,
+    pub deny_read: Vec<String>,
+    pub allow_write: Vec<String>,
+    pub deny_write: Vec<String>,
 }
 
 /// One layer's `denyRead`, with the only entries that can open a path in it again: those of the same layer.

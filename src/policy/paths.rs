@@ -49,11 +49,14 @@ impl PathRules {
 
     /// As `new`, for a workspace that may be shown at another path than its own.
     pub fn through(view: View, policy: &Policy, home: &Path, untrusted: &[PathBuf]) -> Result<Self> {
-        let bind = |list: &[String], untrusted: &[PathBuf]| Patterns::through(&view, list, home, untrusted);
-        let lists = &policy.filesystem;
-        let writable = bind(&lists.allow_write, untrusted)?;
+        let bind = |list: &[String], literals: &[String], untrusted: &[PathBuf]| {
+            Patterns::with_literals(&view, list, literals, home, untrusted)
+        };
+        let (lists, literal) = (&policy.filesystem, &policy.filesystem.literal);
+        let writable = bind(&lists.allow_write, &literal.allow_write, untrusted)?;
         let untrusted: Vec<PathBuf> = writable.literals().map(Path::to_owned).chain(untrusted.to_vec()).collect();
-        let as_one_layer = (lists.by_layer.is_empty() && !lists.deny_read.is_empty()).then(|| LayerPaths {
+        let denies_read = !lists.deny_read.is_empty() || !literal.deny_read.is_empty();
+        let as_one_layer = (lists.by_layer.is_empty() && denies_read).then(|| LayerPaths {
             deny_read: lists.deny_read.clone(),
             allow_read: lists.allow_read.clone(),
             allow_write: lists.allow_write.clone(),
@@ -61,20 +64,20 @@ impl PathRules {
         let mut read_denials = Vec::new();
         for layer in lists.by_layer.iter().chain(&as_one_layer) {
             read_denials.push(ReadDenial {
-                denied: bind(&layer.deny_read, &[])?,
-                readable: bind(&layer.allow_read, &untrusted)?,
-                writable: bind(&layer.allow_write, &untrusted)?,
+                denied: bind(&layer.deny_read, &literal.deny_read, &[])?,
+                readable: bind(&layer.allow_read, &literal.allow_read, &untrusted)?,
+                writable: bind(&layer.allow_write, &literal.allow_write, &untrusted)?,
             });
         }
         Ok(Self {
             workspace: view.on_host.clone(),
-            allow_read: bind(&lists.allow_read, &untrusted)?,
-            deny_read: bind(&lists.deny_read, &[])?,
-            allow_write: bind(&lists.allow_write, &untrusted)?,
-            deny_write: bind(&lists.deny_write, &[])?,
-            credential_allow: bind(&policy.credential_allow, &untrusted)?,
-            allow_sockets: bind(&lists.allow_sockets, &untrusted)?,
-            allow_devices: bind(&lists.allow_devices, &untrusted)?,
+            allow_read: bind(&lists.allow_read, &literal.allow_read, &untrusted)?,
+            deny_read: bind(&lists.deny_read, &literal.deny_read, &[])?,
+            allow_write: bind(&lists.allow_write, &literal.allow_write, &untrusted)?,
+            deny_write: bind(&lists.deny_write, &literal.deny_write, &[])?,
+            credential_allow: bind(&policy.credential_allow, &[], &untrusted)?,
+            allow_sockets: bind(&lists.allow_sockets, &[], &untrusted)?,
+            allow_devices: bind(&lists.allow_devices, &[], &untrusted)?,
             allow_git_config: lists.allow_git_config,
             read_denials,
             view,

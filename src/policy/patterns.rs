@@ -46,6 +46,20 @@ pub fn anchored(pattern: &str, base: &Path) -> String {
     format!("{}/{depth}{pattern}", globset::escape(&base.to_string_lossy()))
 }
 
+/// What `text` can mean, each as the part before the first wildcard and the rest.
+fn readings(text: &str) -> Vec<(String, Option<String>)> {
+    let text = text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text);
+    let parts: Vec<&str> = text.split('/').collect();
+    // A folder may really be called `[id]`, so a pattern with no `*` or `?` also stands for itself.
+    let whole = (!text.contains(['*', '?'])).then_some((text.to_owned(), None));
+    let split = parts.iter().position(|part| is_glob(part)).map(|first| match first {
+        0 if parts.len() == 1 => (String::new(), Some(format!("**/{text}"))),
+        0 => (String::new(), Some(text.to_owned())),
+        _ => (parts[..first].join("/") + "/", Some(parts[first..].join("/").trim_end_matches('/').to_owned())),
+    });
+    whole.into_iter().chain(split).collect()
+}
+
 /// One entry of a list: the part before the first wildcard, and the rest.
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -73,20 +87,23 @@ impl Patterns {
 
     /// As `new`, with relative entries starting where `view` is shown.
     pub fn through(view: &View, list: &[String], home: &Path, untrusted: &[PathBuf]) -> Result<Self> {
+        Self::with_literals(view, list, &[], home, untrusted)
+    }
+
+    /// As `through`, with further paths in which no character is a wildcard.
+    pub fn with_literals(
+        view: &View,
+        list: &[String],
+        literals: &[String],
+        home: &Path,
+        untrusted: &[PathBuf],
+    ) -> Result<Self> {
         let mut entries: Vec<Pattern> = Vec::new();
         let mut globs = GlobSet::builder();
-        for text in list {
-            let text = text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text);
-            let parts: Vec<&str> = text.split('/').collect();
-            // A folder may really be called `[id]`, so a pattern with no `*` or `?` also stands for itself.
-            let whole = (!text.contains(['*', '?'])).then_some((text.to_owned(), None));
-            let split = parts.iter().position(|part| is_glob(part)).map(|first| match first {
-                0 if parts.len() == 1 => (String::new(), Some(format!("**/{text}"))),
-                0 => (String::new(), Some(text.to_owned())),
-                _ => (parts[..first].join("/") + "/", Some(parts[first..].join("/").trim_end_matches('/').to_owned())),
-            });
+        let literals = literals.iter().map(|text| (text, vec![(text.clone(), None)]));
+        for (text, readings) in list.iter().map(|text| (text, readings(text))).chain(literals) {
             let first_new = entries.len();
-            for (literal, wildcard) in whole.into_iter().chain(split) {
+            for (literal, wildcard) in readings {
                 let written = absolute(&literal, &view.shown_at, home);
                 let mut bases = Vec::from_iter(resolve::resolve_inside(view, &written, untrusted).map(|it| it.path));
                 // A denial also holds for a fork's copy of what it leads to in the workspace.

@@ -15,7 +15,17 @@ use std::path::Path;
 pub static SCHEMA: Schema = bundled!("policy/run-settings.schema.json");
 
 /// Keys that ask for a restriction that Realm does not have, or for no sandbox at all.
-const REFUSED: [&str; 9] = [
+const REFUSED: [&str; 19] = [
+    "/network/allowRead",
+    "/network/allowWrite",
+    "/network/askRead",
+    "/network/askWrite",
+    "/network/denyRead",
+    "/network/denyWrite",
+    "/network/ruleCallbacks",
+    "/network/stripResponseHeaders",
+    "/network/refuseOpaqueTunnels",
+    "/network/requireHostMatch",
     "/network/deniedResolvedAddresses",
     "/network/httpProxyPort",
     "/network/socksProxyPort",
@@ -29,12 +39,12 @@ const REFUSED: [&str; 9] = [
 /// Keys whose absence leaves the sandbox at least as strict.
 const SKIPPED: [&str; 13] = [
     "/network/deniedDomainReasons",
-    "/network/allowMachLookup",
+    "/network/allowPlaintextHeaderSet",
+    "/network/ambiguousRequestTarget",
+    "/allowNestedUserNamespaces",
     "/credentials/allowPlaintextInject",
     "/enableWeakerNestedSandbox",
-    "/enableWeakerNetworkIsolation",
     "/allowAppleEvents",
-    "/allowPty",
     "/seccomp",
     "/bwrapPath",
     "/socatPath",
@@ -42,12 +52,18 @@ const SKIPPED: [&str; 13] = [
     "/windows",
     "/git",
 ];
+/// Keys that open what only macOS has, or what a Linux sandbox has its own of.
+const ONLY_ON_MACOS: [&str; 3] = ["/network/allowMachLookup", "/enableWeakerNetworkIsolation", "/allowPty"];
+/// With `allow`, these would have everything writable that no list names.
+const DEFAULTS: [&str; 2] = ["/default", "/filesystem/default"];
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct RunFile {
     network: NetworkSection,
-    filesystem: Filesystem,
+    filesystem: FilesystemSection,
+    allow_pty: bool,
+    enable_weaker_network_isolation: bool,
     credentials: CredentialsSection,
     ignore_violations: BTreeMap<String, Vec<String>>,
     mandatory_deny_search_depth: Option<usize>,
@@ -60,7 +76,61 @@ struct NetworkSection {
     denied_domains: Vec<String>,
     allow_unix_sockets: Vec<String>,
     allow_all_unix_sockets: bool,
+    allow_local_binding: bool,
+    allow_local_ports: Vec<u16>,
+    allow_mach_lookup: Vec<String>,
     parent_proxy: Option<ParentProxy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct FilesystemSection {
+    allow_read: Vec<PathEntry>,
+    deny_read: Vec<PathEntry>,
+    allow_write: Vec<PathEntry>,
+    deny_write: Vec<PathEntry>,
+    allow_git_config: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum PathEntry {
+    Pattern(String),
+    Literal { path: String },
+}
+
+impl From<FilesystemSection> for Filesystem {
+    fn from(section: FilesystemSection) -> Self {
+        let mut lists = Self { allow_git_config: section.allow_git_config, ..Self::default() };
+        for (entries, patterns, literals) in [
+            (section.allow_read, &mut lists.allow_read, &mut lists.literal.allow_read),
+            (section.deny_read, &mut lists.deny_read, &mut lists.literal.deny_read),
+            (section.allow_write, &mut lists.allow_write, &mut lists.literal.allow_write),
+            (section.deny_write, &mut lists.deny_write, &mut lists.literal.deny_write),
+        ] {
+            for entry in entries {
+                match entry {
+                    PathEntry::Pattern(pattern) => patterns.push(pattern),
+                    PathEntry::Literal { path } => literals.push(path),
+                }
+            }
+        }
+        lists
+    }
+}
+
+/// What a command may use of the host's own services where it shares them with the host, as it does on macOS.
+#[derive(Clone, Debug, Default)]
+pub struct HostServices {
+    /// Listening on any port, and connecting to any port of `localhost`.
+    pub local_binding: bool,
+    /// The ports of `localhost` that may be connected to.
+    pub local_ports: Vec<u16>,
+    /// Each is a name, or the start of one followed by `*`.
+    pub mach_services: Vec<String>,
+    pub terminals: bool,
+    /// The service that checks certificates for Go programs.
+    pub trust_service: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -91,6 +161,7 @@ pub struct RunSettings {
     pub hosts: HostRules,
     /// The host's Unix sockets that may be used; `None` for all.
     pub sockets: Option<Vec<String>>,
+    pub services: HostServices,
     pub parent_proxy: Option<ParentProxy>,
     pub hidden_variables: Vec<String>,
     /// How many levels are searched for paths that are always protected.
@@ -103,7 +174,7 @@ pub struct RunSettings {
 impl RunSettings {
     pub fn load(path: &Path) -> Result<Self> {
         let document = json_file::parse(&json_file::read(path)?, path)?;
-        let mut file: RunFile = SCHEMA.read(&document, &path.to_string_lossy())?;
+        let file: RunFile = SCHEMA.read(&document, &path.to_string_lossy())?;
         if document.get("network").or(document.get("filesystem")).is_none() {
             return Err(
                 Code::SchemaInvalid.with(format_args!("{}: it has neither `network` nor `filesystem`", path.display()))
@@ -115,22 +186,25 @@ impl RunSettings {
                     && value.as_array().is_none_or(|list| !list.is_empty())
             };
             let document = &document;
-            keys.iter()
-                .filter(move |key| document.pointer(key).is_some_and(is_set))
-                .map(|key| key[1..].replace('/', "."))
+            keys.iter().filter(move |key| document.pointer(key).is_some_and(is_set)).map(|key| dotted(key))
         };
         let masked = file.credentials.files.iter().chain(&file.credentials.env_vars).find(|entry| entry.mode != "deny");
-        if let Some(key) = set(&REFUSED).next().or(masked.map(|entry| format!("credentials: mode {}", entry.mode))) {
+        let masked = masked.map(|entry| format!("credentials: mode {}", entry.mode));
+        let open = DEFAULTS.iter().find(|key| document.pointer(key).is_some_and(|value| value == "allow"));
+        let open = open.map(|key| format!("{}: allow", dotted(key)));
+        if let Some(key) = set(&REFUSED).next().or(masked).or(open) {
             let error = Code::UnsupportedSetting.with(format_args!(
                 "{}: `{key}`, and going on without it would not be what you asked for",
                 path.display()
             ));
             return Err(error.fix("remove that key"));
         }
-        let warnings = set(&SKIPPED).map(|key| format!("{}: `{key}` has no effect in Realm", path.display())).collect();
+        let skipped = set(&SKIPPED).chain(set(&ONLY_ON_MACOS).filter(|_| !cfg!(target_os = "macos")));
+        let warnings = skipped.map(|key| format!("{}: `{key}` has no effect in Realm", path.display())).collect();
 
-        file.filesystem.deny_read.extend(file.credentials.files.into_iter().map(|entry| entry.name));
-        let policy = Policy { filesystem: file.filesystem, ..Policy::default() };
+        let mut filesystem = Filesystem::from(file.filesystem);
+        filesystem.deny_read.extend(file.credentials.files.into_iter().map(|entry| entry.name));
+        let policy = Policy { filesystem, ..Policy::default() };
         policy.check(path)?;
         let allow =
             |text: &String| AllowRule::parse(text).map(|rule| AllowRule { private: true, every_port: true, ..rule });
@@ -143,12 +217,13 @@ impl RunSettings {
         };
         let place = |key| format!("{}: `network.{key}`", path.display());
         let network = file.network;
+        let local_ports = network.allow_local_ports.iter().map(|port| format!("localhost:{port}"));
+        let allowed: Vec<String> = network.allowed_domains.into_iter().chain(local_ports).collect();
         Ok(Self {
             policy,
             hosts: HostRules {
                 source: SettingsKind::RunFile,
-                allow: network
-                    .allowed_domains
+                allow: allowed
                     .iter()
                     .map(|text| allow(text).or_code(Code::SchemaInvalid, place("allowedDomains")))
                     .collect::<Result<_>>()?,
@@ -160,6 +235,13 @@ impl RunSettings {
                 ..HostRules::default()
             },
             sockets: (!network.allow_all_unix_sockets).then_some(network.allow_unix_sockets),
+            services: HostServices {
+                local_binding: network.allow_local_binding,
+                local_ports: network.allow_local_ports,
+                mach_services: network.allow_mach_lookup,
+                terminals: file.allow_pty,
+                trust_service: file.enable_weaker_network_isolation,
+            },
             parent_proxy: network.parent_proxy,
             hidden_variables: file.credentials.env_vars.into_iter().map(|entry| entry.name).collect(),
             search_depth: file.mandatory_deny_search_depth.unwrap_or(3),
@@ -179,4 +261,9 @@ impl RunSettings {
             .iter()
             .any(|(pattern, paths)| (pattern == "*" || command.contains(pattern)) && paths.iter().any(names))
     }
+}
+
+/// A JSON pointer as a user would name the key.
+fn dotted(pointer: &str) -> String {
+    pointer.trim_start_matches('/').replace('/', ".")
 }

@@ -36,6 +36,17 @@ fn a_denial_names_the_setting_that_lifts_it() {
     run(&world, &format!("touch made && {fetch} --fail")).ok();
 }
 
+#[test]
+fn allow_local_ports_opens_just_those_ports_of_the_host() {
+    if lacks(&["curl"]) {
+        return;
+    }
+    let (world, open, closed) = (World::new(), web(), web());
+    settings(&world, json!({"allowLocalPorts": [open]}), json!({}));
+    assert_eq!(run(&world, &format!("curl -fsS http://localhost:{open}/")).ok(), "hello");
+    run(&world, &format!("curl -fsS http://localhost:{closed}/")).fails_with("(rule egress-allow)");
+}
+
 /// Each row: network settings, filesystem settings, a script, and whether it succeeds.
 fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
     let files = |filesystem: Value, script: &str, passes| (json!({}), filesystem, script.to_owned(), passes);
@@ -62,7 +73,14 @@ fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
         files(json!({}), "echo x >> .git/config", false),
         files(json!({"allowGitConfig": true}), "git config user.name x", true),
         files(json!({"allowGitConfig": true}), "echo x > .git/hooks/pre-commit", false),
+        files(json!({"denyRead": [{"path": "*.txt", "literal": true}]}), "grep -q a a.txt", true),
+        files(json!({"denyRead": [{"path": "~/private/[*]", "literal": true}]}), "grep -q a ~/private/'[*]'", false),
+        files(json!({"allowWrite": [{"path": "~/private/[*]", "literal": true}]}), "echo x > ~/private/'[*]'", true),
+        files(json!({"allowWrite": [{"path": "~/private/*", "literal": true}]}), "echo x > ~/private/a", false),
+        files(json!({"denyWrite": [{"path": "new?", "literal": true}]}), "echo x > 'new?'", false),
+        files(json!({"denyWrite": [{"path": "new?", "literal": true}]}), "echo x > new1", true),
         fetch(json!({}), false),
+        fetch(json!({"default": "deny", "allowedDomains": [format!("127.0.0.1:{port}")]}), true),
         fetch(json!({"allowedDomains": ["127.0.0.1"]}), true),
         fetch(json!({"allowedDomains": ["127.0.0.1"], "deniedDomains": ["*"]}), false),
     ]
@@ -71,7 +89,7 @@ fn table(port: u16) -> Vec<(Value, Value, String, bool)> {
 fn check_table(passes: impl Fn(&World, &str) -> Ran) {
     for (network, filesystem, script, expected) in table(web()) {
         let world = World::with_repository();
-        world.host("mkdir -p ~/private/open; echo a | tee .env ~/private/a ~/private/open/a").ok();
+        world.host("mkdir -p ~/private/open; echo a | tee .env ~/private/{a,open/a,'[*]'}").ok();
         settings(&world, network, filesystem);
         let ran = passes(&world, &script);
         assert_eq!(ran.code == 0, expected, "{script} under {}: {ran:?}", world.read("../settings.json"));
@@ -246,6 +264,11 @@ fn bad_or_weakening_settings_never_run_the_command() {
         ("{}", "neither"),
         (r#"{"netwrk": {}}"#, "`network`"),
         (r#"{"network": {"httpProxyPort": 1}}"#, "httpProxyPort"),
+        (r#"{"network": {"default": "allow"}}"#, "network.default"),
+        (r#"{"network": {"denyWrite": ["a.test/api"]}}"#, "network.denyWrite"),
+        (r#"{"network": {"allowLocalPorts": [0]}}"#, "allowLocalPorts"),
+        (r#"{"filesystem": {"default": "allow"}}"#, "filesystem.default: allow"),
+        (r#"{"filesystem": {"denyRead": [{"path": "a"}]}}"#, "literal"),
     ] {
         world.write("../settings.json", text);
         assert_eq!(run(&world, "touch ran").fails_with(words).code, 125);
