@@ -219,8 +219,8 @@ pub enum CliCommand {
     #[command(subcommand, after_help = examples!("realm policy show", "realm policy check ./draft.json"))]
     Policy(PolicyCommand),
     /// Try everything that Realm needs, and say how to fix what fails
-    #[command(after_help = examples!("realm doctor", "realm doctor --json"))]
-    Doctor,
+    #[command(after_help = examples!("realm doctor", "realm doctor --fix", "realm doctor --json"))]
+    Doctor(DoctorArgs),
     /// Run one command in a throwaway sandbox, with a sandbox-runtime settings file and no daemon
     #[command(after_help = examples!("realm run --settings settings.json -- npm test"))]
     Run(RunArgs),
@@ -581,6 +581,16 @@ pub enum PolicyCommand {
         #[arg(long, conflicts_with = "config")]
         agent: bool,
     },
+}
+
+#[derive(Args, Debug)]
+pub struct DoctorArgs {
+    /// Show each change to the host that would help, and make it with sudo if you agree
+    #[arg(long)]
+    pub fix: bool,
+    /// Make those changes without asking
+    #[arg(long, requires = "fix")]
+    pub yes: bool,
 }
 
 #[derive(Args, Debug)]

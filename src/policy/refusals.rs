@@ -14,7 +14,11 @@ use std::sync::LazyLock;
 const RUNS_ANYTHING: &str = "whatever connects to it can run any program on the host";
 const DRIVES_DESKTOP: &str = "whatever connects to it can read your screen and type into your programs";
 const HOLDS_KEYS: &str = "it signs anything with your keys; `realm secret add --ssh-agent` lends them for one host";
-const SOCKETS: [(&str, &str); 8] = [
+const RUNS_ON_WINDOWS: &str = "its sockets run any program on Windows, outside the sandbox";
+/// The folder of the sockets through which WSL starts Windows programs.
+pub const WSL_INTEROP: &str = "/run/WSL";
+const SOCKETS: [(&str, &str); 9] = [
+    ("/mnt/wslg/**", DRIVES_DESKTOP),
     ("/**/{docker,podman,containerd,crio,cri-dockerd,buildkitd,dockershim}*.sock*", RUNS_ANYTHING),
     ("/**/{docker,.docker,podman,containerd,lxd,incus,libvirt}/**", RUNS_ANYTHING),
     ("/**/{snapd*.socket,bus,system_bus_socket,dbus-*,vscode-ipc-*,nvim*,sway-ipc*}", RUNS_ANYTHING),
@@ -84,6 +88,7 @@ pub fn of_path(kind: GrantKind, path: &Path, dirs: &Dirs, workspace: &Path) -> O
     }
     match kind {
         GrantKind::Env => None,
+        _ if path.starts_with(WSL_INTEROP) => Some(RUNS_ON_WINDOWS.into()),
         GrantKind::Socket => of_socket(path),
         GrantKind::Device => of_device(path),
         GrantKind::Read | GrantKind::Credential => of_shown(path, dirs),
@@ -191,6 +196,8 @@ mod tests {
             (Socket, "/none/.X11-unix/X0", "screen", "/none/X0"),
             (Socket, "/none/ssh-abc/agent.1", "keys", "/none/agent.1"),
             (Socket, "/none/S.gpg-agent.ssh", "keys", "/none/S.other"),
+            (Socket, "/run/WSL/8_interop", "on Windows", "/run/none/8_interop"),
+            (Read, "/run/WSL", "on Windows", "/run/none"),
             (Device, "/dev/mem", "kernel", "/dev/kvm"),
             (Device, "/dev/tty1", "terminal", "/dev/ttyUSB0"),
             (Device, "/dev/input/event0", "keystrokes", "/dev/dri/renderD128"),

@@ -35,6 +35,8 @@ pub enum Rule {
     EgressProtocol,
     EgressCertificate,
     Secret,
+    Limit,
+    ProxyOnly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +158,13 @@ impl Denial {
         Self::of_name(Rule::NonDumpable, program, reason, fix.into(), Evidence::Observed)
     }
 
+    /// A program has failed to connect, in a sandbox whose `connect` calls are not intercepted for the reason `why`.
+    pub fn of_proxy_only(why: &str) -> Self {
+        let reason = format!("reaches only the proxy here, and not other hosts directly: {why}");
+        let fix = "for a host outside, have the program use the proxy in HTTP_PROXY or SOCKS_PROXY";
+        Self::of_name(Rule::ProxyOnly, "connect", &reason, fix.into(), Evidence::Inferred)
+    }
+
     /// A change to `path`, which is as the user sees it, has been taken out of the host's tree.
     pub fn of_held(rule: Rule, path: &Path, reason: &str) -> Self {
         let fix = "the change is saved, so do not make it again; it returns to the work tree if the user accepts it after `realm held`";
@@ -219,6 +228,7 @@ impl Denial {
     fn fix_in_run_file(&self) -> String {
         let key = match self.rule {
             Rule::EgressAllow => "network.allowedDomains",
+            Rule::HostSocket if self.path.is_none() => return self.fix.clone(),
             Rule::HostSocket => "network.allowUnixSockets",
             Rule::ReadOnly => "filesystem.allowWrite",
             Rule::DenyRead => "filesystem.allowRead",
@@ -226,7 +236,8 @@ impl Denial {
             | Rule::NestedSandbox
             | Rule::NoPrivileges
             | Rule::ConnectInterrupted
-            | Rule::NonDumpable => {
+            | Rule::NonDumpable
+            | Rule::ProxyOnly => {
                 return self.fix.clone();
             }
             Rule::EgressDeny => return "to allow it, take it out of network.deniedDomains".into(),

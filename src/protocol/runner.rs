@@ -70,12 +70,36 @@ pub struct MountPointChange {
 /// The error is an `errno`.
 pub type MountPointAnswer = Result<(), i32>;
 
-/// Limits that need no cgroup.
+/// What the runner does about limits by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProcessLimits {
     pub data_bytes: Option<u64>,
     pub processes: Option<u64>,
     pub cpus: Option<usize>,
+    /// Under a cgroup's limit on memory: has the kernel kill any command before it kills the runner.
+    pub commands_die_first: bool,
+}
+
+/// Whether the runner can learn where each `connect` leads.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Interception {
+    Works,
+    /// A process can have only one seccomp listener, and WSL and some container managers take it.
+    ListenerTaken,
+    /// The runner may not read its children's memory or copy their descriptors.
+    TracingRefused,
+}
+
+impl Interception {
+    pub fn why_not(self) -> Option<&'static str> {
+        match self {
+            Self::Works => None,
+            Self::ListenerTaken => Some("another seccomp listener is installed"),
+            Self::TracingRefused => {
+                Some("the kernel forbids tracing, as it does when kernel.yama.ptrace_scope is 2 or 3")
+            }
+        }
+    }
 }
 
 /// What the runner found by trying things, before any command ran.
@@ -86,7 +110,7 @@ pub struct Probes {
     pub dumpable: bool,
     /// How many environment variables the runner was started with.
     pub variables: usize,
-    pub intercepts_connect: bool,
+    pub interception: Interception,
     pub proxy_port: u16,
 }
 

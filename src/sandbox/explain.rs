@@ -3,11 +3,13 @@
 //! The kernel refuses file access without telling Realm. Such a denial is inferred from the command's error output: a
 //! line has a known complaint, and names a path that the plan restricts in just that way.
 
+mod limits;
 mod output;
 mod private_writes;
 mod signs;
 mod variables;
 
+pub use limits::LimitEvents;
 pub use output::worth_explaining;
 pub use private_writes::PrivateWrites;
 pub use variables::WithheldVariables;
@@ -21,9 +23,10 @@ use crate::policy::resolve;
 use crate::protocol::denial::{Denial, Evidence, Rule, SettingsKind};
 use crate::protocol::guard::{Action, Guard};
 use crate::protocol::limits::DENIALS_PER_CALL;
-use crate::protocol::runner::ExitStatus;
+use crate::protocol::runner::{ExitStatus, Interception};
 use crate::sys::dir::read_head;
 use output::{Complaint, possible_paths};
+use rustix::process::Pid;
 use signs::Sign;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -90,6 +93,8 @@ pub struct DenialReporter<'a> {
     /// Guards that are in place besides the plan's.
     pub(super) guards: &'a [Guard],
     pub(super) settings: SettingsKind,
+    pub(super) runner: Pid,
+    pub(super) interception: Interception,
 }
 
 impl DenialReporter<'_> {
@@ -127,13 +132,40 @@ impl DenialReporter<'_> {
                 self.special_file_rule(path.as_ref(), Complaint::Missing).map(|rule| self.denial(rule, path.as_ref()))
             }
             Some(sign) => sign.denial(),
-            None => self.refused_path(line, failure, lookups_left).map(|(rule, path)| self.denial(rule, &path)),
+            None => self.explain_complaint(Complaint::of(line)?, line, failure, lookups_left),
+        }
+    }
+
+    fn explain_complaint(
+        &self,
+        complaint: Complaint,
+        line: &str,
+        failure: &Failure<'_>,
+        lookups_left: &mut usize,
+    ) -> Option<Denial> {
+        if complaint == Complaint::NoSpace {
+            *lookups_left = lookups_left.checked_sub(1)?;
+            let named = possible_paths(line)
+                .filter(|name| name.contains('/'))
+                .map(|name| resolve::tidy(&failure.folder.join(name)));
+            return limits::full_folder(self.plan, self.runner, named);
+        }
+        match self.refused_path(complaint, line, failure, lookups_left) {
+            Some((rule, path)) => Some(self.denial(rule, &path)),
+            None => {
+                self.interception.why_not().filter(|_| complaint == Complaint::Unreachable).map(Denial::of_proxy_only)
+            }
         }
     }
 
     /// The rule and the path that one line of error output is about.
-    fn refused_path(&self, line: &str, failure: &Failure<'_>, lookups_left: &mut usize) -> Option<(Rule, PathBuf)> {
-        let complaint = Complaint::of(line)?;
+    fn refused_path(
+        &self,
+        complaint: Complaint,
+        line: &str,
+        failure: &Failure<'_>,
+        lookups_left: &mut usize,
+    ) -> Option<(Rule, PathBuf)> {
         // Some programs do not say which path failed, and then their arguments are the best guess.
         let arguments = if complaint == Complaint::Missing { &[] } else { failure.argv.get(1..).unwrap_or_default() };
         let arguments = arguments.iter().map(String::as_str).filter(|word| word.len() < MAX_PATH_BYTES);

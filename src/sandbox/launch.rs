@@ -51,7 +51,7 @@ pub fn launch(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<Launched> {
     let provided = backend.as_backend().provides();
 
     let layout = discover::layout(spec, provided.system)?;
-    let features = HostFeatures::probe(spec.limits, &provided)?;
+    let features = HostFeatures::probe(spec.limits, &provided, spec.user);
     let plan = planner::plan(layout, provided, features.clone(), spec.limits, spec.executable);
     let mut warnings = unsearchable_folders(&plan);
 
@@ -77,6 +77,7 @@ pub fn launch(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<Launched> {
         }
         image = Some(ImageEnv::new(verified.image_variables, plan.shown_host_paths()));
     }
+    warnings.extend(check_letter_case(spec, &mut verified.protections)?);
     warnings.extend(unenforced_limits(&verified.protections, spec.mode)?);
 
     let (mut vm, mut agentos) = (None, None);
@@ -88,7 +89,14 @@ pub fn launch(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<Launched> {
     }
 
     Ok(Launched {
-        sandbox: SandboxHandle::new(verified.monitor, plan, features, vm, spec.visibility.settings_kind()),
+        sandbox: SandboxHandle::new(
+            verified.monitor,
+            plan,
+            features,
+            vm,
+            spec.visibility.settings_kind(),
+            verified.interception,
+        ),
         runner: verified.runner,
         network: verified.network,
         runner_pid: verified.runner_pid,
@@ -132,6 +140,22 @@ fn unsearchable_folders(plan: &Plan) -> Vec<Warning> {
     folders.into_iter().map(|folder| Warning::UnsearchableFolder(folder.into())).collect()
 }
 
+/// Where the workspace ignores case, its guards are not reported as enforced. Under `fail-closed` that is an error.
+fn check_letter_case(spec: &Spec<'_>, protections: &mut [Protection]) -> Result<Option<Warning>> {
+    let workspace = &spec.user.rules.workspace;
+    if !discover::letter_case::is_ignored_in(workspace) {
+        return Ok(None);
+    }
+    let warning = Warning::CaseIgnored(workspace.clone());
+    if spec.mode == Mode::FailClosed {
+        return Err(Code::VerificationFailed.with(warning).fix(Warning::CASE_FIX));
+    }
+    for protection in protections.iter_mut().filter(|it| ["hidden-paths", "protected-paths"].contains(&&*it.name)) {
+        *protection = Protection::unavailable(&protection.name, warning.to_string());
+    }
+    Ok(Some(warning))
+}
+
 /// A warning for each limit that is set but not enforced. Under `fail-closed` the first is an error.
 fn unenforced_limits(protections: &[Protection], mode: Mode) -> Result<Vec<Warning>> {
     let mut warnings = Vec::new();
@@ -141,7 +165,7 @@ fn unenforced_limits(protections: &[Protection], mode: Mode) -> Result<Vec<Warni
         }
         let warning = Warning::UnenforcedLimit { name: protection.name.clone(), why: protection.why.clone() };
         if mode == Mode::FailClosed {
-            let fix = "run Realm as an ordinary user, or take that limit out of the policy";
+            let fix = "run `realm doctor`, or take that limit out of the policy";
             return Err(Code::VerificationFailed.with(warning).fix(fix));
         }
         warnings.push(warning);

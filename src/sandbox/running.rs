@@ -2,7 +2,7 @@
 
 use super::deferred::Deferred;
 use super::discover;
-use super::explain::{DenialReporter, PrivateWrites};
+use super::explain::{DenialReporter, LimitEvents, PrivateWrites};
 use super::layout::Content;
 use super::linux::host::HostFeatures;
 use super::linux::host_sockets::HostSockets;
@@ -20,6 +20,7 @@ use crate::policy::paths::PathRules;
 use crate::protocol::Result;
 use crate::protocol::denial::{Denial, Rule, SettingsKind};
 use crate::protocol::guard::Guard;
+use crate::protocol::runner::Interception;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -40,6 +41,8 @@ pub struct SandboxHandle {
     mounts: LiveMounts,
     sockets: HostSockets,
     private_writes: PrivateWrites,
+    limit_events: LimitEvents,
+    interception: Interception,
 }
 
 impl SandboxHandle {
@@ -49,10 +52,12 @@ impl SandboxHandle {
         features: HostFeatures,
         vm: Option<AgentosVm>,
         settings: SettingsKind,
+        interception: Interception,
     ) -> Self {
         let mounts = LiveMounts::new(&plan, features);
         let private_writes = PrivateWrites::new(&plan, monitor.runner_pid);
-        Self { vm, monitor, plan, settings, mounts, sockets: HostSockets::default(), private_writes }
+        let (limit_events, sockets) = (LimitEvents::new(&plan, monitor.runner_pid), HostSockets::default());
+        Self { vm, monitor, plan, settings, mounts, sockets, private_writes, limit_events, interception }
     }
 
     /// Works out what `spec`, which has a new policy, asks of this sandbox. It changes nothing.
@@ -173,12 +178,19 @@ impl SandboxHandle {
 
     /// `guards` are those that the caller tracks itself, as they are at this moment.
     pub fn denial_reporter<'a>(&'a self, guards: &'a [Guard]) -> DenialReporter<'a> {
-        DenialReporter { plan: &self.plan, guards, settings: self.settings }
+        DenialReporter {
+            plan: &self.plan,
+            guards,
+            settings: self.settings,
+            runner: self.monitor.runner_pid,
+            interception: self.interception,
+        }
     }
 
-    /// What has been written since the last call at paths that only look like the user's.
-    pub fn take_private_writes(&mut self) -> Vec<Denial> {
-        self.private_writes.take(&self.plan)
+    /// What has happened since the last call with no error to show it: limits that were met, and writes at paths that only
+    /// look like the user's.
+    pub fn take_observed(&mut self) -> Vec<Denial> {
+        [self.limit_events.take(&self.plan), self.private_writes.take(&self.plan)].concat()
     }
 
     /// Returns once every process in the sandbox has gone.

@@ -5,15 +5,26 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug)]
 pub enum Warning {
+    CaseIgnored(PathBuf),
     FellBackToBubblewrap,
     ImageLacksBash,
     UnenforcedLimit { name: String, why: String },
     UnsearchableFolder(PathBuf),
 }
 
+impl Warning {
+    pub const CASE_FIX: &str =
+        "keep the project on a Linux filesystem that tells `a` from `A`; under WSL, in your home folder";
+}
+
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::CaseIgnored(folder) => write!(
+                f,
+                "{} ignores the case of letters, so another spelling may reach a hidden or protected file there",
+                folder.display()
+            ),
             Self::FellBackToBubblewrap => {
                 f.write_str("this host lets only bubblewrap create namespaces, so the backend is bwrap")
             }

@@ -1,7 +1,7 @@
 //! Forking, namespaces, privileges and inherited descriptors.
 
 use super::check;
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, WaitOptions, WaitStatus};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitOptions, WaitStatus};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -26,6 +26,24 @@ pub fn fork(namespaces: UnshareFlags, child: impl FnOnce() -> i32) -> io::Result
         // SAFETY: `_exit` takes no pointers. It skips destructors, which belong to the parent.
         None => unsafe { libc::_exit(child()) },
     }
+}
+
+/// Starts a copy of this process that only waits to be killed. Returns once it is dumpable, as an executed program is.
+pub fn start_idle_child() -> io::Result<Pid> {
+    let (is_ready, say_ready) = io::pipe()?;
+    // SAFETY: with no new stack and no shared memory this is `fork`. The child makes only system calls, so it needs no lock
+    // that another thread may have held.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0usize, 0usize, 0usize, 0usize) })?;
+    let Some(pid) = Pid::from_raw(pid as i32) else {
+        super::best_effort(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable), "the caller finds out");
+        drop(say_ready);
+        loop {
+            rustix::event::pause();
+        }
+    };
+    drop(say_ready);
+    rustix::io::retry_on_intr(|| rustix::io::read(&is_ready, &mut [0]))?;
+    Ok(pid)
 }
 
 /// Moves this process into new namespaces of the kinds given.

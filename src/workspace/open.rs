@@ -732,8 +732,8 @@ impl Workspace {
         denials.unwrap_or_default()
     }
 
-    pub fn take_private_writes(&mut self) -> Vec<Denial> {
-        let denials = self.sandbox.iter_mut().flat_map(|attached| attached.sandbox.take_private_writes());
+    pub fn take_observed(&mut self) -> Vec<Denial> {
+        let denials = self.sandbox.iter_mut().flat_map(|attached| attached.sandbox.take_observed());
         denials.map(|denial| fixes::checked(denial, &self.rules)).collect()
     }
 

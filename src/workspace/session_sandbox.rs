@@ -329,8 +329,8 @@ impl SessionSandbox {
         self.handle.denial_reporter(guards).infer(failure)
     }
 
-    pub fn take_private_writes(&mut self) -> Vec<Denial> {
-        self.handle.take_private_writes()
+    pub fn take_observed(&mut self) -> Vec<Denial> {
+        self.handle.take_observed()
     }
 }
 

@@ -150,9 +150,11 @@ fn limits_are_enforced_or_said_not_to_be() {
     world.inside(allocate).ok();
     world.policy(json!({"limits": {"memoryMb": 64, "cpus": 1, "pids": 16}}));
     assert_ne!(world.inside(allocate).code, 0);
-    assert_eq!(world.inside("df --output=size -m /tmp | tail -1").ok().trim(), "64");
-    let protections = world.status()["protections"].as_array().unwrap().clone();
-    let find = |name: &str| protections.iter().find(|found| found["name"] == name).unwrap().clone();
+    world.inside("head -c 8M /dev/zero > /tmp/small").ok();
+    let filled = world.inside("head -c 100M /dev/zero > /tmp/large").fails_with("No space left on device");
+    filled.fails_with("/tmp is kept in memory").fails_with("under limits.memoryMb (rule limit)");
+    world.inside("rm /tmp/large").ok();
+    let find = |name| world.protection(name);
     assert_eq!(find("memory-limit")["status"], "enforced");
     assert!(find("cpu-limit")["why"] == "cgroup v2 cpu.max" || world.inside("nproc").ok() == "1");
     if find("pids-limit")["status"] == "enforced" {

@@ -79,7 +79,7 @@ fn auto_picks_bubblewrap_where_only_it_gets_namespaces() {
 fn where_namespaces_are_refused_nothing_runs_and_doctor_names_the_cause() {
     let world = World::new().without_image();
     // The limit that is lowered is that of a user namespace of this test's own.
-    let script = "echo 0 > /proc/sys/user/max_user_namespaces; $R doctor; echo $?; $R exec -- touch ran; echo $?; $R status; $R down --all";
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces; $R doctor --fix; echo $?; $R exec -- touch ran; echo $?; $R status; $R down --all";
     let out = world.host(&format!("unshare --user --map-root-user sh -c '{script}'")).ok();
     assert!(
         out.contains("sysctl -w user.max_user_namespaces")

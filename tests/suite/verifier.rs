@@ -49,7 +49,7 @@ fn verdict(weaken: impl FnOnce(&mut Plan)) -> Result<(), String> {
     layout.guards.push(Guard::hide(&world.path("hidden"), Rule::Credential));
     layout.guards.push(Guard::hide(&world.path("closed/secret"), Rule::Credential));
     layout.guards.push(Guard::new(&world.path("pinned/sealed"), Action::Seal, Rule::Protected));
-    let without_cgroup = HostFeatures { controllers: Vec::new(), ..HostFeatures::probe(limits, &provided).unwrap() };
+    let without_cgroup = HostFeatures::probe(Limits::default(), &provided, spec.user);
     let plan = planner::plan(layout, provided, without_cgroup, limits, &executable);
     let mut weakened = plan.clone();
     weaken(&mut weakened);

@@ -93,6 +93,11 @@ pub fn peers() -> Option<String> {
     std::env::var("REALM_TEST_PEERS").ok().or_else(|| skips("peers", false).then_some(None)?)
 }
 
+/// Whether the test must be skipped because this is not a throwaway machine of `tests/vm`.
+pub fn needs_vm() -> bool {
+    skips("vm", std::env::var_os("REALM_TEST_VM").is_some())
+}
+
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
@@ -293,6 +298,12 @@ impl World {
     pub fn kill(&self, which: &str) {
         signal(self.status()[which].as_u64().unwrap(), Signal::KILL);
         eventually("the status shows the loss", || self.status()["state"] == "error");
+    }
+
+    /// What the status says of the protection `name`.
+    #[track_caller]
+    pub fn protection(&self, name: &str) -> Value {
+        self.status()["protections"].as_array().unwrap().iter().find(|found| found["name"] == name).unwrap().clone()
     }
 
     pub fn state(&self) -> PathBuf {

@@ -15,17 +15,21 @@ fetch() {
   local packages=("${@:4}")
   unshare --mount mmdebstrap --quiet --architectures="$architecture" --variant="$3" --include="${packages[*]}" \
     --skip=check/qemu --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' "$1" "$2"
+    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' "$1" "$2" 2> log ||
+    { cat log >&2; return 1; }
 }
 
 tools=(bash busybox-static ca-certificates curl git iproute2 kmod openssl procps python3 socat util-linux)
 if [ "$architecture" = amd64 ]; then
   fetch trixie root minbase "${tools[@]}" apparmor bash-static btrfs-progs bubblewrap crun dbus-user-session libpam-systemd \
-    podman sudo systemd-sysv tmux uidmap xfsprogs
+    e2fsprogs podman sudo systemd-sysv tmux uidmap xfsprogs
   chroot root useradd --create-home --uid 1000 --shell /bin/bash tester
-  chroot root systemctl --quiet mask getty.target timers.target ldconfig.service podman{,-auto-update,-clean-transient,-restart}.service
-  install -m 644 "$guest/job.service" root/etc/systemd/system
-  chroot root systemctl --quiet enable job.service
+  units=root/etc/systemd/system
+  for unit in getty.target timers.target ldconfig.service podman{,-auto-update,-clean-transient,-restart}.service; do
+    ln -sf /dev/null "$units/$unit"
+  done
+  install -m 644 "$guest/job.service" "$units"
+  ln -s ../job.service "$units/multi-user.target.wants"
   kernels=(bookworm:6.1 trixie:6.12)
 else
   fetch trixie root extract "${tools[@]}" base-files coreutils dash diffutils findutils grep hostname mount sed
@@ -42,7 +46,7 @@ echo 'nameserver 127.0.0.1' > root/etc/resolv.conf
 for pair in "${kernels[@]}"; do
   name=${pair#*:}
   fetch "${pair%:*}" unpacked extract "linux-image-$architecture"
-  modules=$(find unpacked -maxdepth 4 -type d -path "*/lib/modules/$name.*")
+  modules=$(find unpacked -path "*/lib/modules/$name.*" -prune -print)
   release=${modules##*/}
   mv unpacked/boot/vmlinuz-* "$name.kernel"
   rm -r "$modules/kernel/sound"

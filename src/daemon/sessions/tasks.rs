@@ -221,7 +221,7 @@ impl WorkerState {
     fn explain(&mut self, failure: Option<FailedCommand>) -> Vec<Denial> {
         let Some(workspace) = &mut self.workspace else { return Vec::new() };
         let inferred = failure.filter(|failure| !failure.stderr.is_empty()).map(|failure| workspace.explain(&failure));
-        [inferred.unwrap_or_default(), workspace.take_private_writes()].concat()
+        [inferred.unwrap_or_default(), workspace.take_observed()].concat()
     }
 
     fn save_record(&self, record: SessionRecord) -> Result<()> {

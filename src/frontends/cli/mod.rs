@@ -103,7 +103,7 @@ fn dispatch(command: CliCommand, invocation: Result<Invocation>) -> Result<u8> {
         CliCommand::Status { all: true } => return lifecycle::status_all(&invocation?),
         CliCommand::Apply(args) => return apply::run(&invocation?, args),
         CliCommand::Watch => return watch::run(invocation?),
-        CliCommand::Doctor => return Ok(doctor::run(&invocation?)),
+        CliCommand::Doctor(args) => return doctor::run(&invocation?, &args),
         CliCommand::Acp { agent } => return acp::run(&invocation?, &agent),
         CliCommand::OmpHook | CliCommand::Hook { host: HookHost::Omp } => return Ok(hooks::omp::run(invocation)),
         CliCommand::Hook { host: HookHost::ClaudeCode } => return Ok(hooks::claude_code::run(invocation)),

@@ -1,20 +1,26 @@
 //! `realm doctor`: it tries each prerequisite for real, by building a sandbox and running a command in it.
 
+mod fix;
+mod remedies;
 mod report;
 mod sandbox;
 
 use super::Invocation;
-use super::args::AgentHost;
+use super::args::{AgentHost, DoctorArgs};
 use super::install::{self, Wiring};
+use super::invocation::refuse_inside;
 use super::print::{self, GREEN, Paint, RED, YELLOW};
 use crate::daemon::client;
 use crate::policy::Settings;
 use crate::policy::programs::trusted_program;
+use crate::protocol::error::Context;
 use crate::protocol::text::printable;
+use crate::protocol::{Code, Result};
 use crate::services::anda::Anda;
 use clap::ValueEnum;
+use fix::Consent;
+use remedies::Remedy;
 use report::{Check, Outcome, Report};
-use rustix::fs::inotify;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -23,11 +29,52 @@ struct DoctorJson<'a> {
     checks: &'a [Check],
     errors: Vec<String>,
     warnings: Vec<String>,
+    fixes: &'a [Remedy],
 }
 
+const OFFER: &str = "run `realm doctor --fix`";
+
 /// Returns the exit status, which is 1 if any check failed.
-pub fn run(invocation: &Invocation) -> u8 {
-    let mut report = Report::default();
+pub fn run(invocation: &Invocation, args: &DoctorArgs) -> Result<u8> {
+    if args.fix {
+        refuse_inside()?;
+    }
+    if args.fix && invocation.json {
+        return Err(Code::SchemaInvalid
+            .with("--fix prints text")
+            .fix("leave it out; the JSON has each change in `fixes`"));
+    }
+    let (report, remedies) = examine(invocation);
+    let errors = report.lines(Outcome::Error);
+    let ok = errors.is_empty();
+    if invocation.json {
+        print::json(DoctorJson {
+            ok,
+            checks: &report.0,
+            errors,
+            warnings: report.lines(Outcome::Warning),
+            fixes: &remedies,
+        });
+    } else {
+        let shown = report.0.iter().filter(|check| !args.fix || check.status != Outcome::Ok);
+        shown.for_each(|check| print_check(check, Paint::new(invocation.env())));
+    }
+    if args.fix && fix::offer(invocation, &remedies, if args.yes { Consent::Given } else { Consent::Ask })? {
+        return examine_anew(invocation);
+    }
+    Ok(u8::from(!ok))
+}
+
+/// An AppArmor profile holds only for a process that has started since it was loaded.
+fn examine_anew(invocation: &Invocation) -> Result<u8> {
+    print::line("\nChecking again. A realm that is running keeps the old limits until `realm down --all`.");
+    let mut doctor = std::process::Command::new(super::own_path()?);
+    doctor.args(invocation.caller.policy.iter().flat_map(|file| ["--policy".as_ref(), file.as_os_str()]));
+    Ok(u8::from(!doctor.arg("doctor").status().doing("run `realm doctor`")?.success()))
+}
+
+fn examine(invocation: &Invocation) -> (Report, Vec<Remedy>) {
+    let (mut report, mut remedies) = (Report::default(), Vec::new());
     sandbox::check_platform(&mut report);
     match invocation.settings() {
         Ok(settings) => {
@@ -35,26 +82,29 @@ pub fn run(invocation: &Invocation) -> u8 {
             report.pass("settings", source);
             sandbox::check_sandbox(invocation, &settings, &mut report);
             check_anda(invocation, &settings, &mut report);
+            if let Some(remedy) = settings.config.image.as_ref().and_then(|_| remedies::for_subordinate_ids()) {
+                report.warn(remedy.name, &remedy.why, OFFER);
+                remedies.push(remedy);
+            }
         }
         Err(error) => report.fail("settings", error, "correct the file; `realm policy schema` lists its keys"),
     }
-    check_inotify(&mut report);
+    if report.0.iter().any(|check| check.code == Some(Code::NamespacesUnavailable) || check.name == "backend") {
+        remedies.extend(remedies::for_namespaces());
+    }
+    match remedies::for_inotify() {
+        Some(remedy) => {
+            report.warn(remedy.name, &remedy.why, OFFER);
+            remedies.push(remedy);
+        }
+        None => report.pass("inotify", "changes are followed as they happen"),
+    }
     check_git(invocation, &mut report);
     check_daemon(invocation, &mut report);
     for &host in AgentHost::value_variants() {
         check_wiring(invocation, host, &mut report);
     }
-
-    let errors = report.lines(Outcome::Error);
-    let ok = errors.is_empty();
-    if invocation.json {
-        print::json(DoctorJson { ok, checks: &report.0, errors, warnings: report.lines(Outcome::Warning) });
-    } else {
-        for check in &report.0 {
-            print_check(check, Paint::new(invocation.env()));
-        }
-    }
-    if ok { 0 } else { 1 }
+    (report, remedies)
 }
 
 fn print_check(check: &Check, paint: Paint) {
@@ -72,19 +122,6 @@ fn check_anda(invocation: &Invocation, settings: &Settings, report: &mut Report)
     match Anda::greet(url, invocation.env()) {
         Ok(_) => report.pass("anda", format!("{} answered as an Anda Engine", url.as_str())),
         Err(error) => report.fail("anda", error, ""),
-    }
-}
-
-fn check_inotify(report: &mut Report) {
-    let watch = inotify::init(inotify::CreateFlags::CLOEXEC)
-        .and_then(|fd| inotify::add_watch(fd, "/", inotify::WatchFlags::DELETE_SELF));
-    match watch {
-        Ok(_) => report.pass("inotify", "changes are followed as they happen"),
-        Err(_) => report.warn(
-            "inotify",
-            "no watch is left, so each call will walk the workspace",
-            "raise fs.inotify.max_user_watches and max_user_instances",
-        ),
     }
 }
 

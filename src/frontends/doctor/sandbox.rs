@@ -14,6 +14,7 @@ use crate::protocol::state::{Backend, Mode};
 use crate::protocol::status::{Enforcement, Protection};
 use crate::protocol::text::hex;
 use crate::protocol::{Code, Result, limits};
+use crate::sandbox::discover::wsl;
 use crate::sandbox::launch::Launched;
 use crate::sandbox::linux::host;
 use crate::sandbox::spec::{AgentosRequest, BackendRequest, Spec, UserContext, Visibility, WorkspaceOnly};
@@ -27,6 +28,11 @@ use std::time::Instant;
 pub fn check_platform(report: &mut Report) {
     let release = host::kernel_release();
     match host::check_platform(&release) {
+        Ok(()) if wsl::is_host() => report.warn(
+            "platform",
+            format!("Linux {release} under WSL2, where Realm has been tested only on an imitation"),
+            "keep projects out of /mnt/c; docs/wsl.md says what differs",
+        ),
         Ok(()) => report.pass("platform", format!("Linux {release}")),
         Err(error) => report.fail("platform", error, ""),
     }
@@ -65,6 +71,7 @@ fn describe(launched: &Launched, mode: Mode, report: &mut Report) {
     for warning in &launched.warnings {
         let fix = match warning {
             Warning::FellBackToBubblewrap => "set `backend` to `bwrap` in config.json to make it the choice",
+            Warning::CaseIgnored(_) => Warning::CASE_FIX,
             Warning::ImageLacksBash => "add it to the image",
             Warning::UnsearchableFolder(_) => "change its mode, or take it off PATH",
             // Each limit is a protection, and so has a check of its own below.
@@ -82,8 +89,9 @@ fn check_protection(protection: &Protection, mode: Mode, report: &mut Report) {
         _ if protection.status == Enforcement::Enforced => return report.pass(&protection.name, &protection.why),
         "cache-layers" => "set XDG_STATE_HOME to a folder on ext4, XFS, Btrfs or tmpfs",
         "transparent-egress" => "use clients that honour HTTP_PROXY",
-        "pids-limit" => "run Realm as an ordinary user",
-        "memory-limit" | "cpu-limit" => "have systemd delegate that cgroup v2 controller to your user",
+        "pids-limit" | "memory-limit" | "cpu-limit" => {
+            "run Realm as an ordinary user whose systemd manager is running, and has that cgroup v2 controller"
+        }
         "pinned-image" | "shielded-runner" | "read-only-system" => "`backend: podman` gives it",
         _ => "use a newer kernel, with Landlock in its `lsm=` list",
     };

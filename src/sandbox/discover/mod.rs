@@ -2,6 +2,7 @@
 
 mod credentials;
 mod grants;
+pub mod letter_case;
 mod pnpm;
 mod restrictions;
 mod search;
@@ -13,6 +14,7 @@ mod tool_search;
 pub mod toolchains;
 mod user_tools;
 mod whole_host;
+pub mod wsl;
 
 use super::backend::SystemSource;
 use super::layout::{Content, Layout, Permission};

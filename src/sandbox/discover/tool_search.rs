@@ -156,7 +156,9 @@ impl<'a> ToolSearch<'a> {
 
     /// Shows whatever the caller's PATH leads to.
     pub fn show_search_path(&mut self, env: &Env) -> Result<()> {
-        env.search_path().filter(|folder| !is_packaged(folder)).try_for_each(|folder| self.show_programs_in(&folder))
+        let mut folders =
+            env.search_path().filter(|folder| !is_packaged(folder) && !super::wsl::is_on_windows_drive(folder));
+        folders.try_for_each(|folder| self.show_programs_in(&folder))
     }
 
     /// Shows a folder of programs, and what each of them needs.

@@ -2,8 +2,9 @@
 
 use super::search::is_absence;
 use super::tool_search::ToolSearch;
-use super::{grants, restrictions};
+use super::{grants, restrictions, wsl};
 use crate::policy::paths::absolute;
+use crate::policy::refusals::WSL_INTEROP;
 use crate::policy::resolve::{self, is_inside_any, real};
 use crate::protocol::denial::Rule;
 use crate::protocol::error::Context;
@@ -52,6 +53,7 @@ pub fn layout(user: UserContext<'_>, request: &WholeHost<'_>, system: SystemSour
     restrictions::apply(&mut layout, user, None)?;
     restrictions::reserve_denied_paths(&mut layout, rules);
     layout.guards.extend(socket_guards(&sockets)?);
+    layout.guards.extend(wsl::socket_guards(&sockets));
     layout.host_sockets = sockets;
     for own in [request.settings_file, &user.dirs.config, &user.dirs.state] {
         restrictions::keep_unwritten(&mut layout, own, Rule::RealmState);
@@ -69,7 +71,7 @@ fn allowed_sockets(user: UserContext<'_>, request: &WholeHost<'_>, home: &Path) 
     for text in listed {
         let written = absolute(text, &user.rules.workspace, home);
         let Some(resolved) = resolve::resolve(&written, user.untrusted) else { continue };
-        if is_engine_socket(&resolved.path) {
+        if owns_the_host(&resolved.path) {
             let fault = format!("{} would give the sandbox the whole host", resolved.path.display());
             return Err(Code::PolicyDenied.with(fault));
         }
@@ -86,7 +88,9 @@ fn needed_from_run(user: UserContext<'_>, folder: &Path, sockets: &[PathBuf]) ->
     for socket in sockets {
         if socket == Path::new("/") {
             let entries = std::fs::read_dir("/run").into_iter().flatten().flatten().map(|entry| entry.path());
-            needed.extend(entries.filter(|path| path != Path::new(REALM_FOLDER) && path != Path::new(PRIVATE_TMP)));
+            needed.extend(
+                entries.filter(|path| ![REALM_FOLDER, PRIVATE_TMP, WSL_INTEROP].map(Path::new).contains(&&**path)),
+            );
         } else {
             needed.push(socket.clone());
         }
@@ -109,12 +113,12 @@ fn socket_guards(allowed: &[PathBuf]) -> Result<Vec<Guard>> {
     if landlock_refuses && allowed.is_empty() {
         return Ok(Vec::new());
     }
-    let needs_guard = |path: &PathBuf| is_engine_socket(path) || !(landlock_refuses || is_inside_any(path, allowed));
+    let needs_guard = |path: &PathBuf| owns_the_host(path) || !(landlock_refuses || is_inside_any(path, allowed));
     Ok(bound_sockets()?.into_iter().filter(needs_guard).map(|path| Guard::hide(&path, Rule::HostSocket)).collect())
 }
 
-fn is_engine_socket(path: &Path) -> bool {
-    ENGINE_SOCKETS.iter().any(|name| path.ends_with(name))
+fn owns_the_host(path: &Path) -> bool {
+    ENGINE_SOCKETS.iter().any(|name| path.ends_with(name)) || path.starts_with(WSL_INTEROP)
 }
 
 /// The paths that Unix sockets in the host's network namespace are bound to.

@@ -12,10 +12,12 @@ pub enum Complaint {
     Busy,
     Missing,
     Unreachable,
+    NoSpace,
 }
 
 /// In lower case. The first row that matches counts.
-const PHRASES: [(Complaint, &[&str]); 8] = [
+const PHRASES: [(Complaint, &[&str]); 9] = [
+    (Complaint::NoSpace, &["no space left on device", "enospc"]),
     (Complaint::ReadOnly, &["read-only file system", "erofs"]),
     (Complaint::IsFolder, &["is a directory", "eisdir"]),
     (Complaint::Busy, &["resource busy", "ebusy", "cross-device link", "exdev"]),

@@ -13,6 +13,8 @@ pub enum Sign {
     },
     Privileges,
     InterruptedConnect,
+    /// WSL has tried to start a Windows program.
+    Interop,
 }
 
 const AGENTS_FIX: &str = "switch the inner sandbox off, since this one already holds: for Codex, `--sandbox danger-full-access`; \
@@ -22,7 +24,9 @@ const CHROMIUM: Sign = Sign::Namespaces { name: "Chromium", fix: "start it with 
 const ON_THE_HOST: &str = "run it on the host";
 
 /// A line must have every phrase of a row.
-const SIGNS: [(&[&str], Sign); 13] = [
+const SIGNS: [(&[&str], Sign); 15] = [
+    (&["WSL (", "UtilConnect", "failed"], Sign::Interop),
+    (&["UtilBindVsockAnyPort", "socket failed"], Sign::Interop),
     (&["bwrap: No permissions to creat"], BUBBLEWRAP),
     (&["bwrap: Creating new namespace failed"], BUBBLEWRAP),
     (&["No usable sandbox!"], CHROMIUM),
@@ -51,6 +55,12 @@ impl Sign {
                 (Rule::NestedSandbox, name, "cannot make namespaces inside the realm; the kernel is not at fault", fix)
             }
             Self::Privileges => (Rule::NoPrivileges, "sudo", "cannot gain privileges inside the realm", ON_THE_HOST),
+            Self::Interop => (
+                Rule::HostSocket,
+                "WSL",
+                "cannot start a Windows program, which would run outside the realm",
+                ON_THE_HOST,
+            ),
             Self::InterruptedConnect => (
                 Rule::ConnectInterrupted,
                 "connect",

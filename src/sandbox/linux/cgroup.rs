@@ -1,126 +1,170 @@
-//! Resource limits through a cgroup v2 subtree that has been delegated to the user.
+//! Resource limits in a cgroup v2: which to ask for, and which the kernel reports. systemd or a container engine makes the
+//! cgroup, since systemd undoes the limits of one that it does not know.
 
+use super::systemd::Manager;
 use crate::policy::Limits;
 use crate::protocol::runner::RUNNER_THREADS;
-use crate::sys::best_effort;
+use crate::sys::process::{proc_field, read_proc};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-const HIERARCHY: &str = "/sys/fs/cgroup";
-const PERIOD_MICROSECONDS: f64 = 100_000.0;
+pub const HIERARCHY: &str = "/sys/fs/cgroup";
+const MICROSECONDS_PER_SECOND: u64 = 1_000_000;
+/// The kernel's usual period for `cpu.max`, in microseconds.
+pub const CPU_PERIOD: u64 = 100_000;
+
+/// The microseconds in each `CPU_PERIOD` that give the `Controller::Cpu` `limit`.
+pub fn cpu_quota(limit: u64) -> u64 {
+    limit / (MICROSECONDS_PER_SECOND / CPU_PERIOD)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Controller {
+    /// Its limit is in bytes.
+    Memory,
+    /// Its limit counts processes and threads.
+    Pids,
+    /// Its limit is in microseconds of processor time for each second.
+    Cpu,
+}
+
+/// The limit of each controller that has one.
+pub type CgroupLimits = BTreeMap<Controller, u64>;
+
+impl Controller {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Pids, Self::Cpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Pids => "pids",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    /// Those of `names` that Realm uses.
+    pub fn among<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Self> {
+        names.into_iter().filter_map(|name| Self::ALL.into_iter().find(|known| known.name() == name)).collect()
+    }
+
+    pub fn asked_by(self, limits: Limits) -> Option<u64> {
+        match self {
+            Self::Memory => limits.memory_mb.map(|mib| mib << 20),
+            Self::Pids => limits.pids.map(|pids| pids + RUNNER_THREADS),
+            Self::Cpu => limits.cpus.map(|cpus| (cpus * MICROSECONDS_PER_SECOND as f64).round() as u64),
+        }
+    }
+
+    /// The limit in the text of its `max` file, which has the word `max` if there is none.
+    fn parse(self, text: &str) -> Option<u64> {
+        let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+        let limit = numbers.next()??;
+        match self {
+            Self::Memory | Self::Pids => Some(limit),
+            Self::Cpu => limit.checked_mul(MICROSECONDS_PER_SECOND)?.checked_div(numbers.next()??),
+        }
+    }
+}
+
+/// The cgroup v2 folder of a process.
+pub fn folder_of(pid: Pid) -> Option<PathBuf> {
+    let table = read_proc(pid, "cgroup").ok()?;
+    table.lines().find_map(|line| line.strip_prefix("0::/")).map(|path| Path::new(HIERARCHY).join(path))
+}
+
+/// The limits that bind a process: for each controller, the tightest from its own cgroup upwards.
+pub fn limits_on(pid: Pid) -> CgroupLimits {
+    let Some(own) = folder_of(pid) else { return CgroupLimits::new() };
+    let tightest = |controller: Controller| {
+        let file = format!("{}.max", controller.name());
+        let folders = own.ancestors().take_while(|folder| folder.starts_with(HIERARCHY));
+        folders.filter_map(|folder| controller.parse(&fs::read_to_string(folder.join(&file)).ok()?)).min()
+    };
+    Controller::ALL.into_iter().filter_map(|controller| Some((controller, tightest(controller)?))).collect()
+}
+
+/// The count that follows `label` in one of a cgroup's `events` files.
+pub fn event_count(folder: &Path, file: &str, label: &str) -> u64 {
+    proc_field(&fs::read_to_string(folder.join(file)).unwrap_or_default(), label).parse().unwrap_or(0)
+}
+
+/// The cgroup that a host can give a sandbox.
+#[derive(Clone, Debug, Default)]
+pub struct CgroupOffer {
+    /// `None` when a container engine makes the cgroup.
+    pub manager: Option<Manager>,
+    pub controllers: Vec<Controller>,
+    /// What binds the process that starts the sandbox. The sandbox leaves that process's cgroup, and takes these along.
+    pub inherited: CgroupLimits,
+}
 
 /// The cgroup that a plan asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroup {
     /// `None` when a container engine makes it.
-    pub path: Option<PathBuf>,
-    /// Each controller, and the value for its `max` file.
-    limits: Vec<(String, String)>,
-}
-
-/// A cgroup that Realm has created. Dropping it removes it, which works only once its processes have gone.
-pub struct CgroupFolder(PathBuf);
-
-impl Drop for CgroupFolder {
-    fn drop(&mut self) {
-        best_effort(fs::remove_dir(&self.0), "there is nobody left to tell");
-    }
-}
-
-/// The cgroup v2 folder of a process, which is `self` or a process id.
-fn of_process(process: &str) -> Option<PathBuf> {
-    let text = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix("0::/")).map(|path| Path::new(HIERARCHY).join(path))
-}
-
-/// The nearest cgroup above this process that was delegated to its user, and the controllers that its children get.
-pub fn delegated() -> Option<(PathBuf, Vec<String>)> {
-    for folder in of_process("self")?.ancestors().skip(1).filter(|folder| is_delegated(folder)) {
-        let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).unwrap_or_default();
-        let controllers: Vec<String> = enabled.split_whitespace().map(String::from).collect();
-        if !controllers.is_empty() {
-            return Some((folder.into(), controllers));
-        }
-    }
-    None
-}
-
-fn is_delegated(folder: &Path) -> bool {
-    let user = rustix::process::geteuid();
-    if user.is_root() {
-        // Root owns every cgroup, so only the attribute that systemd sets tells.
-        let has = |attribute: &str| rustix::fs::getxattr(folder, attribute, &mut [0; 8]).is_ok();
-        has("trusted.delegate") || has("user.delegate")
-    } else {
-        folder.join("cgroup.procs").metadata().is_ok_and(|found| found.uid() == user.as_raw())
-    }
+    pub manager: Option<Manager>,
+    pub limits: CgroupLimits,
 }
 
 impl Cgroup {
-    /// A cgroup for those of `limits` that have one of `controllers`. `None` when there is no such limit.
-    pub fn plan(path: Option<&Path>, controllers: &[String], limits: Limits) -> Option<Self> {
-        let wanted = [
-            ("memory", limits.memory_mb.map(|mib| (mib << 20).to_string())),
-            ("pids", limits.pids.map(|pids| (pids + RUNNER_THREADS).to_string())),
-            ("cpu", limits.cpus.map(|cpus| format!("{:.0} {PERIOD_MICROSECONDS}", cpus * PERIOD_MICROSECONDS))),
-        ];
-        let mut limits = Vec::new();
-        for (name, value) in wanted {
-            if let Some(value) = value
-                && controllers.iter().any(|controller| controller == name)
-            {
-                limits.push((name.to_owned(), value));
-            }
+    /// `None` when `offer` has a controller for none of the limits that are `asked` for.
+    pub fn plan(offer: &CgroupOffer, asked: Limits) -> Option<Self> {
+        if offer.controllers.iter().all(|controller| controller.asked_by(asked).is_none()) {
+            return None;
         }
-        (!limits.is_empty()).then(|| Self { path: path.map(Into::into), limits })
-    }
-
-    pub fn limit(&self, controller: &str) -> Option<&str> {
-        self.limits.iter().find(|(name, _)| name == controller).map(|(_, value)| value.as_str())
-    }
-
-    /// Creates the cgroup and moves `pid` into it. It does nothing when a container engine makes the cgroup.
-    pub fn create_around(&self, pid: Pid) -> io::Result<Option<CgroupFolder>> {
-        let Some(path) = &self.path else { return Ok(None) };
-        fs::create_dir(path)?;
-        let folder = CgroupFolder(path.clone());
-        for (controller, value) in &self.limits {
-            fs::write(path.join(format!("{controller}.max")), value)?;
-        }
-        let swap = path.join("memory.swap.max");
-        if self.limit("memory").is_some() && swap.exists() {
-            fs::write(swap, "0")?;
-        }
-        fs::write(path.join("cgroup.procs"), pid.to_string())?;
-        Ok(Some(folder))
-    }
-
-    /// Whether the kernel reports `pid` under the limit that was planned for `controller`. An engine may set it on
-    /// the cgroup above the process's own.
-    pub fn is_limiting(&self, pid: Pid, controller: &str) -> bool {
-        let is_limited = |folder: &Path| {
-            let set = fs::read_to_string(folder.join(format!("{controller}.max"))).unwrap_or_default();
-            self.limit(controller) == Some(set.trim()) && self.path.as_ref().is_none_or(|path| path == folder)
+        let tighter = |controller: Controller| {
+            controller.asked_by(asked).into_iter().chain(offer.inherited.get(&controller).copied()).min()
         };
-        of_process(&pid.to_string()).is_some_and(|own| own.ancestors().take(2).any(is_limited))
+        let limits = offer.controllers.iter().filter_map(|&controller| Some((controller, tighter(controller)?)));
+        Some(Self { manager: offer.manager.clone(), limits: limits.collect() })
+    }
+
+    pub fn limit(&self, controller: Controller) -> Option<u64> {
+        self.limits.get(&controller).copied()
+    }
+
+    /// The planned limits that the kernel does not report as binding `pid`.
+    pub fn missing_on(&self, pid: Pid) -> Vec<Controller> {
+        let found = limits_on(pid);
+        let is_missing =
+            |(controller, planned): &(&Controller, &u64)| found.get(controller).is_none_or(|found| found > planned);
+        self.limits.iter().filter(is_missing).map(|(controller, _)| *controller).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Controller::{Cpu, Memory, Pids};
     use super::*;
+
+    const ASKED: Limits = Limits { memory_mb: Some(64), cpus: Some(1.5), pids: None };
+
+    fn offer(controllers: &[Controller], inherited: &[(Controller, u64)]) -> CgroupOffer {
+        CgroupOffer { manager: None, controllers: controllers.into(), inherited: inherited.iter().copied().collect() }
+    }
 
     #[test]
     fn only_limits_with_a_controller_go_to_the_cgroup() {
-        let limits = Limits { memory_mb: Some(64), cpus: Some(1.5), pids: Some(10) };
-        let cgroup = Cgroup::plan(None, &["cpu".into(), "memory".into()], limits).unwrap();
+        assert_eq!(Cgroup::plan(&offer(&[Cpu, Pids], &[]), ASKED).unwrap().limits, [(Cpu, 1_500_000)].into());
+        assert!(Cgroup::plan(&offer(&[Pids], &[(Pids, 100)]), ASKED).is_none());
+    }
+
+    #[test]
+    fn the_cgroup_is_no_looser_than_the_callers() {
+        let callers = [(Memory, 1 << 20), (Pids, 100), (Cpu, 4_000_000)];
+        let cgroup = Cgroup::plan(&offer(&Controller::ALL, &callers), ASKED).unwrap();
+        assert_eq!(cgroup.limits, [(Memory, 1 << 20), (Pids, 100), (Cpu, 1_500_000)].into());
+    }
+
+    #[test]
+    fn a_processor_share_is_the_same_whatever_its_period() {
         assert_eq!(
-            ["memory", "cpu", "pids"].map(|name| cgroup.limit(name)),
-            [Some("67108864"), Some("150000 100000"), None]
+            ["50000 100000\n", "5000 10000", "max 100000", "1 0"].map(|text| Cpu.parse(text)),
+            [Some(500_000), Some(500_000), None, None]
         );
-        assert!(Cgroup::plan(None, &["io".into()], limits).is_none());
+        assert_eq!(["max\n", "4096\n"].map(|text| Memory.parse(text)), [None, Some(4096)]);
     }
 }

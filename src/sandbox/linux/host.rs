@@ -1,14 +1,14 @@
 //! What this host's kernel offers a sandbox, and what the user can do when that is too little.
 
-use super::cgroup;
+use super::cgroup::{self, CgroupOffer, Controller};
 use super::plan::HOSTNAME;
+use super::scope;
 use crate::policy::Limits;
-use crate::protocol::error::Context;
-use crate::protocol::text::{hex, shell_word};
 use crate::protocol::{Code, Error, Result};
 use crate::sandbox::backend::Provisions;
+use crate::sandbox::spec::UserContext;
 use crate::sys;
-use std::path::{Path, PathBuf};
+use std::fmt;
 
 /// Leads to the running program even after an upgrade has replaced its file.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";
@@ -19,26 +19,26 @@ const OLDEST_KERNEL: (u32, u32) = (5, 12);
 pub struct HostFeatures {
     pub landlock_abi: Option<u32>,
     pub is_root: bool,
-    /// A path at which Realm may create a cgroup for the sandbox.
-    pub cgroup: Option<PathBuf>,
-    /// The controllers that the sandbox's cgroup would have, whoever creates it.
-    pub controllers: Vec<String>,
+    pub cgroup: CgroupOffer,
 }
 
 impl HostFeatures {
-    pub fn probe(limits: Limits, provided: &Provisions) -> Result<Self> {
-        let is_root = rustix::process::geteuid().is_root();
-        let mut features = Self { landlock_abi: sys::process::landlock_abi(), is_root, ..Self::default() };
-        if let Some(controllers) = &provided.limits {
-            features.controllers = controllers.clone();
-        } else if limits != Limits::default()
-            && let Some((parent, controllers)) = cgroup::delegated()
-        {
-            let name = format!("realm-{}", hex(&sys::random::<8>().doing("name a cgroup")?));
-            features.cgroup = Some(parent.join(name));
-            features.controllers = controllers;
+    pub fn probe(limits: Limits, provided: &Provisions, user: UserContext<'_>) -> Self {
+        Self {
+            landlock_abi: sys::process::landlock_abi(),
+            is_root: rustix::process::geteuid().is_root(),
+            cgroup: if limits == Limits::default() { CgroupOffer::default() } else { cgroup_offer(provided, user) },
         }
-        Ok(features)
+    }
+}
+
+fn cgroup_offer(provided: &Provisions, user: UserContext<'_>) -> CgroupOffer {
+    let inherited = cgroup::limits_on(rustix::process::getpid());
+    match &provided.limits {
+        Some(names) => {
+            CgroupOffer { manager: None, controllers: Controller::among(names.iter().map(String::as_str)), inherited }
+        }
+        None => scope::offer(user, inherited).unwrap_or_default(),
     }
 }
 
@@ -62,37 +62,57 @@ pub fn check_platform(release: &str) -> Result<()> {
     Ok(())
 }
 
-/// Adds the likely cause and its fix to a refusal to create namespaces.
-pub fn diagnose(error: Error) -> Error {
-    let executable = std::env::current_exe().unwrap_or_else(|_| "realm".into());
-    let (cause, fix) = cause(|path| std::fs::read_to_string(path).ok(), &executable);
-    error.code.with(format_args!("{cause} ({})", error.detail.unwrap_or_default())).fix(fix)
+/// A setting of the host's that keeps unprivileged programs from creating user namespaces.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NamespaceBan {
+    /// The sysctl `name` is 0, and `value` would allow them.
+    Sysctl { name: &'static str, value: u64 },
+    /// Ubuntu's rule, which holds for any program with no AppArmor profile.
+    AppArmor,
 }
 
-/// The likely cause of a refusal, and its fix. `read` returns the content of a file in `/proc`.
-fn cause(read: impl Fn(&str) -> Option<String>, executable: &Path) -> (&'static str, String) {
-    let is = |name: &str, value| read(&format!("/proc/sys/{name}")).is_some_and(|text| text.trim() == value);
-    let is_filtered = read("/proc/self/status").is_some_and(|status| status.contains("Seccomp:\t2"));
-    if is("kernel/hostname", HOSTNAME) && is_filtered {
-        ("this is already inside a realm", "run the command directly".into())
-    } else if is("user/max_user_namespaces", "0") {
-        ("user.max_user_namespaces is 0", "sudo sysctl -w user.max_user_namespaces=16384".into())
-    } else if is("kernel/unprivileged_userns_clone", "0") {
-        ("kernel.unprivileged_userns_clone is 0", "sudo sysctl -w kernel.unprivileged_userns_clone=1".into())
-    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        let profile =
-            format!("abi <abi/4.0>, profile realm \"{}\" flags=(unconfined) {{ userns, }}", executable.display());
-        let profile = shell_word(&profile);
-        let fix =
-            format!("echo {profile} | sudo tee /etc/apparmor.d/realm && sudo apparmor_parser -r /etc/apparmor.d/realm");
-        ("AppArmor restricts user namespaces", fix)
-    } else if is_filtered {
-        let fix = "start the container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined";
-        ("a seccomp filter, such as a container's, forbids user namespaces", fix.into())
-    } else {
-        let fix = "leave any chroot, and raise the limits that `sysctl user` lists";
-        ("the kernel refused a user namespace", fix.into())
+/// The value of a numeric sysctl, such as `user.max_user_namespaces`.
+pub fn sysctl(name: &str) -> Option<u64> {
+    std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().parse().ok()
+}
+
+/// The bans that hold for this program.
+pub fn namespace_bans() -> Vec<NamespaceBan> {
+    let switches = [("user.max_user_namespaces", 16384), ("kernel.unprivileged_userns_clone", 1)];
+    let closed = switches.into_iter().filter(|(name, _)| sysctl(name) == Some(0));
+    let has_profile =
+        std::fs::read_to_string("/proc/self/attr/apparmor/current").is_ok_and(|label| label.trim() != "unconfined");
+    let is_restricted = sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1) && !has_profile;
+    let apparmor = is_restricted.then_some(NamespaceBan::AppArmor);
+    closed.map(|(name, value)| NamespaceBan::Sysctl { name, value }).chain(apparmor).collect()
+}
+
+impl fmt::Display for NamespaceBan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sysctl { name, .. } => write!(f, "{name} is 0"),
+            Self::AppArmor => f.write_str("AppArmor restricts user namespaces"),
+        }
     }
+}
+
+/// Adds the likely cause and its fix to a refusal to create namespaces.
+pub fn diagnose(error: Error) -> Error {
+    let is_filtered = std::fs::read_to_string("/proc/self/status").is_ok_and(|status| status.contains("Seccomp:\t2"));
+    let is_inside = is_filtered && rustix::system::uname().nodename().to_bytes() == HOSTNAME.as_bytes();
+    let (cause, fix) = match namespace_bans().first() {
+        _ if is_inside => ("this is already inside a realm".into(), "run the command directly"),
+        Some(ban) => (ban.to_string(), "run `realm doctor --fix`, which shows the change and asks before it makes it"),
+        None if is_filtered => (
+            "a seccomp filter, such as a container's, forbids user namespaces".into(),
+            "start the container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined",
+        ),
+        None => (
+            "the kernel refused a user namespace".into(),
+            "leave any chroot, and raise the limits that `sysctl user` lists",
+        ),
+    };
+    error.code.with(format_args!("{cause} ({})", error.detail.unwrap_or_default())).fix(fix)
 }
 
 #[cfg(test)]
@@ -105,12 +125,5 @@ mod tests {
             assert_eq!(check_platform(release).unwrap_err().code, Code::UnsupportedPlatform, "{release}");
         }
         assert!(check_platform("5.15.167.4-microsoft-standard-WSL2").is_ok());
-    }
-
-    #[test]
-    fn the_apparmor_fix_names_this_binary() {
-        let read = |path: &str| path.ends_with("apparmor_restrict_unprivileged_userns").then(|| "1\n".to_owned());
-        let (cause, fix) = cause(read, Path::new("/opt/realm"));
-        assert!(cause.contains("AppArmor") && fix.contains("\"/opt/realm\" flags=(unconfined) { userns, }"), "{fix}");
     }
 }

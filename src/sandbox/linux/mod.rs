@@ -2,7 +2,7 @@
 //! `backends` build it and start the `runner`, and the `verifier` reads it back.
 
 pub mod backends;
-mod cgroup;
+pub mod cgroup;
 mod guards;
 pub mod host;
 pub mod host_sockets;
@@ -18,8 +18,10 @@ pub mod process_tree;
 mod replacement;
 pub mod replan;
 pub mod runner;
+mod scope;
 pub mod sleep;
 mod staging;
 pub mod start;
+mod systemd;
 pub mod usage;
 mod verifier;

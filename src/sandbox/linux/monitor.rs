@@ -5,12 +5,13 @@
 //! `Result<StartReply>`. Every later frame is a `Change`, answered with `Result<()>`.
 
 use super::backends::AnyBackend;
-use super::cgroup::CgroupFolder;
+use super::cgroup::Cgroup;
 use super::mount_points::MountPoints;
 use super::namespaces::Namespaces;
 use super::placeholder::Placeholders;
 use super::plan::{Amendment, Mount, Plan};
 use super::replacement::Replacement;
+use super::scope;
 use crate::protocol::error::Context;
 use crate::protocol::limits::INTERNAL_STEP;
 use crate::protocol::runner::MAX_RUNNER_FRAME;
@@ -58,7 +59,6 @@ pub enum Change {
 #[derive(Default)]
 struct Cleanup {
     sandbox: Option<Box<dyn Any>>,
-    cgroup: Option<CgroupFolder>,
     placeholders: Placeholders,
 }
 
@@ -117,8 +117,8 @@ fn build(request: StartRequest, cleanup: &mut Cleanup, budget: StartBudget<'_>) 
     let runner_exit = rustix::process::pidfd_open(runner, PidfdFlags::empty()).or_code(FAILED, "watch the runner")?;
     let namespaces = Namespaces::open(runner)?;
 
-    if let Some(cgroup) = &plan.cgroup {
-        cleanup.cgroup = cgroup.create_around(runner).or_code(FAILED, "set limits in a cgroup")?;
+    if let Some(Cgroup { manager: Some(manager), limits }) = &plan.cgroup {
+        scope::create_around(runner, manager, limits)?;
     }
 
     let setup = plan.setup();

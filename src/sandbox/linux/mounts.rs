@@ -95,7 +95,9 @@ fn bind(host: &Dir, path: &Path, attributes: MountAttrFlags) -> io::Result<Owned
 
 /// A new, detached tmpfs whose top folder has the octal `mode`.
 pub fn tmpfs(mib: u64, mode: &str) -> io::Result<OwnedFd> {
-    mount::create("tmpfs", &[("size", &format!("{mib}m")), ("nr_inodes", "1m"), ("mode", mode)], INERT)
+    // An empty file takes kernel memory too, so a small tmpfs gets few. The smallest hold the skeleton, which Realm fills.
+    let files = if mib == 1 { 1 << 20 } else { mib * 256 };
+    mount::create("tmpfs", &[("size", &format!("{mib}m")), ("nr_inodes", &files.to_string()), ("mode", mode)], INERT)
 }
 
 fn overlay(host: &Dir, lower: &Path, layer: &Path) -> io::Result<OwnedFd> {

@@ -1,6 +1,6 @@
 //! Compiles a `Layout` into a `Plan`. This is a pure function: it looks at nothing but its arguments.
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, Controller};
 use super::host::HostFeatures;
 use super::plan::{CANARY, HOSTNAME, Isolation, Mount, MountKind, Plan};
 use crate::policy::Limits;
@@ -30,7 +30,7 @@ const PROC_HIDDEN: [&str; 8] =
 
 /// `executable` is the path of Realm's own program.
 pub fn plan(layout: Layout, provided: Provisions, host: HostFeatures, limits: Limits, executable: &Path) -> Plan {
-    let cgroup = Cgroup::plan(host.cgroup.as_deref(), &host.controllers, limits);
+    let cgroup = Cgroup::plan(&host.cgroup, limits);
     let root = Mount {
         target: "/".into(),
         kind: root_kind(&layout, &provided),
@@ -98,15 +98,18 @@ fn restrictions(provided: &Provisions, host: &HostFeatures) -> Vec<Restriction> 
 fn process_limits(limits: Limits, cgroup: Option<&Cgroup>, host: &HostFeatures) -> ProcessLimits {
     let lacks = |controller| cgroup.is_none_or(|cgroup| cgroup.limit(controller).is_none());
     let mut own = ProcessLimits::default();
-    if lacks("memory") {
+    if lacks(Controller::Memory) {
         own.data_bytes = limits.memory_mb.map(|mib| mib << 20);
+    } else {
+        own.commands_die_first = true;
     }
     // The kernel does not hold root to RLIMIT_NPROC.
-    if lacks("pids") && !host.is_root {
+    if lacks(Controller::Pids) && !host.is_root {
         own.processes = limits.pids.map(|pids| pids + RUNNER_THREADS);
     }
-    if lacks("cpu") {
-        own.cpus = limits.cpus.map(|cpus| cpus.ceil() as usize);
+    // Affinity counts whole processors. One is the least, even where that is more than was asked for.
+    if lacks(Controller::Cpu) {
+        own.cpus = limits.cpus.map(|cpus| (cpus as usize).max(1));
     }
     own
 }
@@ -133,7 +136,7 @@ fn add_standard_mounts(plan: &mut Plan, layout: &Layout, executable: &Path) {
         layout.system.iter().map(|(path, content)| (path.clone(), content.clone().into())).collect();
     let mut later = Vec::new();
     for folders in [Processes, Runtime, Realm, Devices, NameService, Temporary] {
-        let mounts = standard_mounts(folders, layout, plan.limits, executable);
+        let mounts = standard_mounts(folders, layout, TemporarySizes::of(plan), executable);
         if plan.provided.makes_first.contains(&folders) {
             early.extend(mounts);
         } else if !plan.provided.occupies.contains(&folders) {
@@ -154,14 +157,35 @@ fn add_standard_mounts(plan: &mut Plan, layout: &Layout, executable: &Path) {
     plan.add_mounts(later);
 }
 
+/// The size of each writable folder that is in memory, in MiB.
+struct TemporarySizes {
+    /// The one that programs use by default.
+    main: u64,
+    others: u64,
+}
+
+impl TemporarySizes {
+    /// Their files count towards a cgroup's limit, and killing a process frees none. So together they stay below it, and
+    /// a write fails before the sandbox does.
+    fn of(plan: &Plan) -> Self {
+        let (main, others) = match plan.cgroup.as_ref().and_then(|cgroup| cgroup.limit(Controller::Memory)) {
+            Some(bytes) => ((bytes >> 20) / 2, (bytes >> 20) / 8),
+            None => plan.limits.memory_mb.map_or((TEMPORARY_MIB, TEMPORARY_MIB), |mib| (mib, mib)),
+        };
+        Self { main: main.clamp(2, TEMPORARY_MIB), others: others.clamp(2, TEMPORARY_MIB) }
+    }
+}
+
 fn standard_mounts(
     folders: StandardFolders,
     layout: &Layout,
-    limits: Limits,
+    sizes: TemporarySizes,
     executable: &Path,
 ) -> Vec<(PathBuf, MountKind)> {
-    let mib = limits.memory_mb.unwrap_or(TEMPORARY_MIB).min(TEMPORARY_MIB);
-    let temporary = |path: &str| (PathBuf::from(path), MountKind::Tmpfs { mib, permission: Permission::Writable });
+    let temporary = |path: &str| {
+        let mib = if path == "/tmp" || path == PRIVATE_TMP { sizes.main } else { sizes.others };
+        (PathBuf::from(path), MountKind::Tmpfs { mib, permission: Permission::Writable })
+    };
     match folders {
         StandardFolders::Processes => vec![("/proc".into(), MountKind::Proc)],
         StandardFolders::Runtime => vec![temporary("/run")],

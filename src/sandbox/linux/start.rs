@@ -6,7 +6,7 @@ use super::plan::Plan;
 use super::verifier;
 use crate::protocol::error::Context;
 use crate::protocol::limits::INTERNAL_STEP;
-use crate::protocol::runner::Probes;
+use crate::protocol::runner::{Interception, Probes};
 use crate::protocol::state::Backend as BackendName;
 use crate::protocol::status::Protection;
 use crate::protocol::{Code, Result};
@@ -30,6 +30,7 @@ pub struct VerifiedSandbox {
     pub runner_pid: Pid,
     pub backend: BackendName,
     pub proxy_port: u16,
+    pub interception: Interception,
     pub image_variables: Vec<(String, String)>,
     pub protections: Vec<Protection>,
 }
@@ -57,6 +58,7 @@ impl UnverifiedSandbox {
             runner_pid,
             backend: self.backend,
             proxy_port: probes.proxy_port,
+            interception: probes.interception,
             image_variables: inspection.image_variables,
             protections,
         })

@@ -2,6 +2,7 @@
 
 use crate::protocol::{Code, Result};
 use crate::sandbox::layout::Permission;
+use crate::sandbox::linux::cgroup::Controller;
 use crate::sandbox::linux::plan::{Mount, MountKind, Plan};
 use crate::sandbox::paths::MONITOR_SOCKET;
 use serde_json::{Value, json};
@@ -76,11 +77,12 @@ pub fn policy(plan: &Plan) -> Result<Value> {
 
 pub fn limit_flags(plan: &Plan) -> Vec<String> {
     let mut flags = Vec::new();
-    if let Some(mib) = plan.limits.memory_mb {
-        flags.extend(["--memory".into(), format!("{mib}Mi")]);
+    let limit = |controller| plan.cgroup.as_ref()?.limit(controller);
+    if let Some(bytes) = limit(Controller::Memory) {
+        flags.extend(["--memory".into(), format!("{}Mi", bytes >> 20)]);
     }
-    if let Some(cpus) = plan.limits.cpus {
-        flags.extend(["--cpu".into(), format!("{:.0}m", cpus * 1000.0)]);
+    if let Some(microseconds) = limit(Controller::Cpu) {
+        flags.extend(["--cpu".into(), format!("{}m", microseconds / 1000)]);
     }
     flags
 }

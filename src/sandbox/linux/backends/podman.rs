@@ -14,6 +14,7 @@ use crate::protocol::{Code, Result};
 use crate::sandbox::backend::{
     Backend, Inspection, Instance, Provisions, RunnerChannel, StandardFolders, SystemSource,
 };
+use crate::sandbox::linux::cgroup::{CPU_PERIOD, Controller, cpu_quota};
 use crate::sandbox::linux::namespaces::Namespaces;
 use crate::sandbox::linux::plan::{HOSTNAME, Isolation, Plan};
 use crate::sandbox::paths::RUNNER;
@@ -240,14 +241,14 @@ fn flags(plan: &Plan) -> Result<Vec<String>> {
         });
     }
     let limit = |controller| plan.cgroup.as_ref()?.limit(controller);
-    if let Some(bytes) = limit("memory") {
+    if let Some(bytes) = limit(Controller::Memory) {
         words.extend([format!("--memory={bytes}"), format!("--memory-swap={bytes}")]);
     }
-    if let Some((quota, period)) = limit("cpu").and_then(|share| share.split_once(' ')) {
-        words.extend([format!("--cpu-quota={quota}"), format!("--cpu-period={period}")]);
+    if let Some(quota) = limit(Controller::Cpu).map(cpu_quota) {
+        words.extend([format!("--cpu-quota={quota}"), format!("--cpu-period={CPU_PERIOD}")]);
     }
-    // Podman has a limit of its own by default.
-    words.push(format!("--pids-limit={}", limit("pids").unwrap_or("0")));
+    // Podman has a limit of its own by default. Only -1 lifts it: from runc 1.4, 0 allows a single process.
+    words.push(format!("--pids-limit={}", limit(Controller::Pids).map_or("-1".into(), |tasks| tasks.to_string())));
     Ok(words)
 }
 

@@ -1,7 +1,8 @@
 //! Starting, signalling and reaping commands.
 
+use super::oom_score::OomScore;
 use crate::protocol::ids::CallId;
-use crate::protocol::runner::{ExitStatus, FromRunner, Spawn, Stdio, ToRunner};
+use crate::protocol::runner::{ExitStatus, FromRunner, ProcessLimits, Spawn, Stdio, ToRunner};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::process::processes;
 use crate::sys::spawn::{Program, SpawnError, Spawner};
@@ -34,16 +35,18 @@ pub struct ProcessTable {
     /// False if `RLIMIT_LOCKS` already has a hard limit, and so cannot be set to a tag.
     can_tag: bool,
     null: File,
+    oom_score: Option<OomScore>,
 }
 
 impl ProcessTable {
-    pub fn new() -> std::io::Result<Self> {
+    pub fn new(limits: ProcessLimits) -> std::io::Result<Self> {
         Ok(Self {
             spawner: Spawner::default(),
             running: HashMap::new(),
             max_open_files: rustix::process::getrlimit(Resource::Nofile).maximum,
             can_tag: rustix::process::getrlimit(Resource::Locks).maximum.is_none(),
             null: File::open("/dev/null")?,
+            oom_score: limits.commands_die_first.then(OomScore::open).transpose()?,
         })
     }
 
@@ -107,6 +110,7 @@ impl ProcessTable {
         if self.can_tag {
             limits.push((Resource::Locks, fixed_limit(TAG_BASE + spawn.id.0)));
         }
+        let _raised = self.oom_score.as_ref().map(OomScore::raise);
         let pid = self.spawner.spawn(&Program {
             candidates: &candidates,
             argv: &argv,

@@ -9,8 +9,10 @@ mod job;
 mod lockdown;
 mod moving;
 mod network;
+mod oom_score;
 mod resolver;
 mod shared_folders;
+mod tracing;
 
 pub use commands::command_of;
 
@@ -98,13 +100,16 @@ struct Prepared {
 fn prepare(setup: &Setup, network: Channel, monitor: Option<OwnedFd>, env: &Env) -> Result<Prepared> {
     let exits = Signals::catch(&[libc::SIGCHLD]).doing("watch for exits")?;
     sys::process::raise_descriptor_limit().doing("raise the descriptor limit")?;
-    let commands = ProcessTable::new().doing("open /dev/null")?;
+    let commands = ProcessTable::new(setup.limits).doing("prepare for commands")?;
     lockdown::apply(setup)?;
     // A thread inherits the restrictions of the one that starts it, so the network thread comes after them.
     let shared = SharedFolders::open(&setup.shared, monitor).doing("open the shared folders")?;
     let listening = network::start(network, shared).doing("start the network listeners")?;
-    if !listening.intercepts_connect && !setup.shared.is_empty() {
-        return Err(Code::SandboxStartFailed.with("a rename cannot be paused here").caused_by(CANNOT_SHARE));
+    // The only child that can have exited is the one with which tracing was tried.
+    exits.take();
+    if let Some(why) = listening.interception.why_not().filter(|_| !setup.shared.is_empty()) {
+        let error = Code::SandboxStartFailed.with(format_args!("a rename cannot be paused here: {why}"));
+        return Err(error.caused_by(CANNOT_SHARE));
     }
     let probes = Probes {
         canary_refused: lockdown::canary_is_refused(setup),
@@ -112,7 +117,7 @@ fn prepare(setup: &Setup, network: Channel, monitor: Option<OwnedFd>, env: &Env)
         dumpable: rustix::process::dumpable_behavior() != Ok(rustix::process::DumpableBehavior::NotDumpable),
         // bubblewrap always sets PWD.
         variables: env.0.iter().filter(|(name, _)| name.0 != "PWD").count(),
-        intercepts_connect: listening.intercepts_connect,
+        interception: listening.interception,
         proxy_port: listening.proxy_port,
     };
     Ok(Prepared { probes, exits, commands })

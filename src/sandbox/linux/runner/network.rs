@@ -7,8 +7,9 @@
 use super::commands::command_of;
 use super::resolver::Resolver;
 use super::shared_folders::{self, SharedFolders};
+use super::tracing;
 use crate::protocol::ids::AskId;
-use crate::protocol::runner::{FromNetwork, RESOLVER, ToNetwork};
+use crate::protocol::runner::{FromNetwork, Interception, RESOLVER, ToNetwork};
 use crate::sys::channel::{Channel, ChannelError};
 use crate::sys::seccomp::{NotifyListener, NotifyResponse, Paused, PausedCall};
 use crate::sys::{self, best_effort, thread, wait};
@@ -30,7 +31,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Listening {
     pub proxy_port: u16,
-    pub intercepts_connect: bool,
+    pub interception: Interception,
 }
 
 /// Starts the network thread. A process has only one listener for paused calls, so this thread serves `shared` too.
@@ -66,11 +67,14 @@ pub fn start(channel: Channel, shared: Option<SharedFolders>) -> io::Result<List
         };
         best_effort(network.serve(notifications.as_ref()), "it ends only when the daemon has gone");
     })?;
-    // A process may have only one listener, and some container managers have taken it.
-    let notifications = NotifyListener::install(&paused).ok();
-    let intercepts_connect = notifications.is_some();
+    // The probe comes after the thread, which must have the id 2.
+    let (notifications, interception) = match tracing::works()?.then(|| NotifyListener::install(&paused)) {
+        Some(Ok(listener)) => (Some(listener), Interception::Works),
+        Some(Err(_)) => (None, Interception::ListenerTaken),
+        None => (None, Interception::TracingRefused),
+    };
     hand_over.send(notifications).map_err(|_| io::Error::other("the network thread ended"))?;
-    Ok(Listening { proxy_port: relay_address.port(), intercepts_connect })
+    Ok(Listening { proxy_port: relay_address.port(), interception })
 }
 
 struct NetworkThread {

@@ -50,7 +50,7 @@ mod tests {
             filtered_call_refused: true,
             dumpable: false,
             variables: 1,
-            intercepts_connect: true,
+            interception: crate::protocol::runner::Interception::Works,
             proxy_port: 1,
         };
         let fault = verify(rustix::process::getpid(), &plan, &probes).unwrap_err().to_string();

@@ -69,11 +69,12 @@ pub fn check_network(runner: Pid, probes: &Probes, checklist: &mut Checklist) ->
         "Landlock ABI 9 governs connections to Unix sockets that the host listens on",
         "it needs Landlock ABI 9; host sockets in visible folders are hidden one by one as they are found",
     );
+    let why_not = probes.interception.why_not();
     checklist.optional(
         "transparent-egress",
-        probes.intercepts_connect,
+        why_not.is_none(),
         "`connect` is intercepted, so allowed hosts work for any TCP client",
-        "another seccomp listener is installed; allowed hosts work only through the proxy variables",
+        &format!("{}; allowed hosts work only through the proxy variables", why_not.unwrap_or_default()),
     );
     Ok(())
 }
