@@ -2,9 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use realm::frontends::hooks::{claude_code, codex};
 use realm::protocol::control::Env;
 use realm::protocol::text::OsText;
+use realm::sandbox::macos;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
@@ -18,12 +18,25 @@ fn main() -> anyhow::Result<ExitCode> {
         let role = role.into();
         arguments.insert(1, role);
     }
-    match arguments.get(1).and_then(|word| word.to_str()) {
-        Some("runner") => return Ok(realm::sandbox::linux::runner::run(&arguments[2..], &env).into()),
-        Some(claude_code::shell::ROLE) => return Ok(claude_code::shell::run(&arguments[2..], &env).into()),
-        Some(codex::EXEC_SERVER_ROLE) => return Ok(codex::exec_server().into()),
-        Some("monitor") => realm::sandbox::linux::monitor::run()?,
-        _ => return Ok(realm::frontends::cli::run(arguments, env).into()),
+    if arguments.get(1).is_some_and(|word| word == macos::runner::ROLE) {
+        return Ok(macos::runner::run().into());
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(run(arguments, env)?.into())
+}
+
+#[cfg(target_os = "linux")]
+fn run(arguments: Vec<OsString>, env: Env) -> anyhow::Result<u8> {
+    use realm::frontends::hooks::{claude_code, codex};
+    Ok(match arguments.get(1).and_then(|word| word.to_str()) {
+        Some("runner") => realm::sandbox::linux::runner::run(&arguments[2..], &env),
+        Some(claude_code::shell::ROLE) => claude_code::shell::run(&arguments[2..], &env),
+        Some(codex::EXEC_SERVER_ROLE) => codex::exec_server(),
+        Some("monitor") => realm::sandbox::linux::monitor::run().map(|()| 0)?,
+        _ => realm::frontends::cli::run(arguments, env),
+    })
+}
+
+#[cfg(target_os = "macos")]
+fn run(arguments: Vec<OsString>, env: Env) -> anyhow::Result<u8> {
+    Ok(realm::frontends::sessionless::run(arguments, env))
 }

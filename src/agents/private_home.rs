@@ -11,7 +11,7 @@ use crate::protocol::text::timestamp;
 use crate::protocol::{Code, Result};
 use crate::services::state_file;
 use crate::sys::dir::{self, Dir, Durability};
-use crate::sys::file::rename_to_unused;
+use crate::sys::rename::rename_to_unused;
 use crate::sys::wait;
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};

@@ -35,7 +35,7 @@ pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
     sys::process::close_inherited();
     sys::signal::reset_inherited();
     best_effort(rustix::process::setsid(), "it fails only when run by hand from a shell");
-    best_effort(sys::process::raise_descriptor_limit(), "the present limit serves, up to a point");
+    best_effort(sys::raise_descriptor_limit(), "the present limit serves, up to a point");
 
     // The signals are caught before the lock is taken, since a client may signal whoever holds it.
     let (read, write) = UnixStream::pair().doing("catch signals")?;

@@ -12,7 +12,7 @@ use crate::protocol::denial::{Denial, Rule};
 use crate::protocol::ids::{AskId, CallId, ConnectionId};
 use crate::protocol::limits::CONNECT;
 use crate::protocol::runner::ToNetwork;
-use crate::sandbox::linux::plan::HOSTNAME;
+use crate::sandbox::paths::HOSTNAME;
 use crate::sys::{self, best_effort};
 use mio::net::TcpStream;
 use rustix::io::Errno;
@@ -425,7 +425,7 @@ impl TcpConnection {
                 Ok(Step::Request { used, protocol: chosen, host, port }) => {
                     *protocol = chosen;
                     self.early_data = std::mem::take(&mut self.received).split_off(used);
-                    match is_sandboxs_own(&host) {
+                    match resources.runner.is_some() && is_sandboxs_own(&host) {
                         true => self.dial_inside(resources, host, port),
                         false => self.request(resources, host, port),
                     }

@@ -55,7 +55,8 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 use upstream::Upstream;
 
-const RUNNER: Token = Token(0);
+/// The runner's channel, or the proxy's listener.
+const ENTRANCE: Token = Token(0);
 /// A lookup has finished, or another thread has sent a report.
 const THREADS: Token = Token(1);
 const EVENTS_PER_POLL: usize = 128;
@@ -64,7 +65,16 @@ const PROGRAM_NAME_CHARS: usize = 15;
 const FRAMES_PER_POLL: usize = 256;
 const ACCEPTS_PER_POLL: usize = 64;
 
+/// How the commands' connections arrive.
+pub enum Entrance {
+    /// The runner passes them on from the sandbox's own network.
+    Runner(Channel),
+    /// The commands share the host's network, and may connect only to this.
+    Proxy(std::net::TcpListener),
+}
+
 pub struct Egress {
+    proxy: Option<std::net::TcpListener>,
     resources: Resources,
     events: Events,
     ids: Ids,
@@ -83,15 +93,23 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn new(runner: Channel, common: HostRules, upstream: Upstream) -> io::Result<Self> {
+    pub fn new(entrance: Entrance, common: HostRules, upstream: Upstream) -> io::Result<Self> {
         let poller = Poll::new()?;
-        poller.registry().register(&mut SourceFd(&runner.as_fd().as_raw_fd()), RUNNER, READ_AND_WRITE)?;
+        let (fd, interest, runner, proxy) = match entrance {
+            Entrance::Runner(runner) => (runner.as_fd().as_raw_fd(), READ_AND_WRITE, Some(runner), None),
+            Entrance::Proxy(proxy) => {
+                proxy.set_nonblocking(true)?;
+                (proxy.as_raw_fd(), mio::Interest::READABLE, None, Some(proxy))
+            }
+        };
+        poller.registry().register(&mut SourceFd(&fd), ENTRANCE, interest)?;
         let waker = Arc::new(mio::Waker::new(poller.registry(), THREADS)?);
         let (lookups, (reporter, reports)) = (Lookups::new(waker.clone()), Reporter::new(waker));
         let (approvals, broker, pipes, decisions) = Default::default();
         let mut rules = SessionRules::default();
         rules.set_common(common);
         Ok(Self {
+            proxy,
             resources: Resources { poller, runner, rules, approvals, broker, upstream, lookups, pipes, decisions },
             events: Events::with_capacity(EVENTS_PER_POLL),
             ids: Ids::after(THREADS),
@@ -209,11 +227,19 @@ impl Egress {
         self.connections.retain(|_, connection| connection.published_port() != Some(port));
     }
 
+    /// Blocks until `poll` has work, for an owner that waits for nothing else.
+    pub fn wait(&mut self) {
+        let timeout = self.deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        best_effort(self.resources.poller.poll(&mut self.events, timeout), "an interrupted poll finds nothing");
+        self.unfinished.extend(self.events.iter().map(|event| event.token()));
+    }
+
     /// Does a bounded amount of whatever is ready, without blocking.
     pub fn poll(&mut self) {
         for token in self.ready_tokens() {
             match token {
-                RUNNER => self.read_runner(),
+                ENTRANCE if self.proxy.is_some() => self.accept_at_proxy(),
+                ENTRANCE => self.read_runner(),
                 THREADS => {
                     self.read_reports();
                     for (id, addresses) in self.resources.lookups.finished() {
@@ -277,12 +303,26 @@ impl Egress {
     }
 
     fn read_runner(&mut self) {
-        best_effort(self.resources.runner.flush(), "the loss of the runner is noticed on its main channel");
+        let flushed = self.resources.runner.as_mut().map_or(Ok(()), Channel::flush);
+        best_effort(flushed, "the loss of the runner is noticed on its main channel");
         for _ in 0..FRAMES_PER_POLL {
-            let Ok(Some((frame, mut fds))) = self.resources.runner.receive() else { return };
+            let Some(Ok(Some((frame, mut fds)))) = self.resources.runner.as_mut().map(Channel::receive) else { return };
             self.handle_frame(frame, fds.pop().and_then(tcp_stream));
         }
-        self.unfinished.push(RUNNER);
+        self.unfinished.push(ENTRANCE);
+    }
+
+    fn accept_at_proxy(&mut self) {
+        for _ in 0..ACCEPTS_PER_POLL {
+            match self.proxy.as_ref().map(std::net::TcpListener::accept) {
+                Some(Ok((socket, _))) => {
+                    self.handle_frame(FromNetwork::Proxy { command: None }, tcp_stream(socket.into()))
+                }
+                Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                _ => return,
+            }
+        }
+        self.unfinished.push(ENTRANCE);
     }
 
     fn handle_frame(&mut self, frame: FromNetwork, socket: Option<TcpStream>) {
@@ -390,7 +430,8 @@ mod tests {
     #[test]
     fn work_that_was_cut_short_is_due_with_no_further_event() {
         let (mut runner, ours) = Channel::pair().unwrap();
-        let mut egress = Egress::new(Channel::new(ours), HostRules::default(), Upstream::default()).unwrap();
+        let mut egress =
+            Egress::new(Entrance::Runner(Channel::new(ours)), HostRules::default(), Upstream::default()).unwrap();
         for id in 0..=FRAMES_PER_POLL as u64 {
             runner.queue(&FromNetwork::Connected { id: AskId(id) }, vec![]).unwrap();
         }

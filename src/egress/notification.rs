@@ -4,7 +4,7 @@ use super::broker::Broker;
 use crate::protocol::control::Env;
 use crate::protocol::limits::INTERNAL_STEP;
 use crate::protocol::text::printable;
-use crate::sandbox::linux::host::THIS_PROGRAM;
+use crate::sandbox::paths::THIS_PROGRAM;
 use crate::sys::{best_effort, subprocess, thread};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};

@@ -1,22 +1,17 @@
-//! Moving bytes from one socket to another through a pipe, so that they are never copied into this process.
+//! Moving bytes from one socket to another through a pipe.
 
 use crate::sys::best_effort;
+use crate::sys::net::NO_SIGPIPE;
+use crate::sys::pipe::Pipe;
 use mio::net::TcpStream;
 use rustix::io::Errno;
-use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use std::io;
-use std::os::fd::OwnedFd;
 
 const PIPE_BYTES: usize = 1 << 20;
 const BYTES_PER_POLL: usize = 4 << 20;
 const SPARE_PIPES: usize = 4;
 /// Pipes beyond this many in use keep the default size, which bounds the memory that stalled connections hold.
 const LARGE_PIPES: usize = 8;
-
-struct Pipe {
-    read: OwnedFd,
-    write: OwnedFd,
-}
 
 /// A pool of empty pipes. A flow holds a pipe only while there are bytes in it.
 #[derive(Default)]
@@ -30,12 +25,9 @@ impl Pipes {
         if let Some(pipe) = self.spare.pop() {
             return Ok(pipe);
         }
-        let (read, write) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let pipe = Pipe::new((self.made < LARGE_PIPES).then_some(PIPE_BYTES))?;
         self.made += 1;
-        if self.made <= LARGE_PIPES {
-            best_effort(rustix::pipe::fcntl_setpipe_size(&write, PIPE_BYTES), "a smaller pipe is only slower");
-        }
-        Ok(Pipe { read, write })
+        Ok(pipe)
     }
 
     fn give_back(&mut self, pipe: Pipe) {
@@ -68,7 +60,7 @@ impl Flow {
     /// Sends what it can of `head`, and returns whether all of it has gone.
     pub fn send_head(&mut self, to: &TcpStream) -> io::Result<bool> {
         while !self.head.is_empty() {
-            match rustix::net::send(to, &self.head, rustix::net::SendFlags::NOSIGNAL) {
+            match rustix::net::send(to, &self.head, NO_SIGPIPE) {
                 Ok(sent) => drop(self.head.drain(..sent)),
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(errno) => return Err(errno.into()),
@@ -81,17 +73,16 @@ impl Flow {
         if self.has_ended || !self.send_head(to)? {
             return Ok(Transfer::Waiting);
         }
-        let (pipe, mut held) = self.held.take().map_or_else(|| pipes.take().map(|pipe| (pipe, 0)), Ok)?;
+        let (mut pipe, mut held) = self.held.take().map_or_else(|| pipes.take().map(|pipe| (pipe, 0)), Ok)?;
         let mut moved = 0;
         while moved < BYTES_PER_POLL {
             let step = if held > 0 {
-                splice(&pipe.read, None, to, None, held, SpliceFlags::NONBLOCK)
-                    .map(|sent| (held, moved) = (held - sent, moved + sent))
+                pipe.drain(to, held).map(|sent| (held, moved) = (held - sent, moved + sent))
             } else if self.byte_limit == Some(0) {
                 Err(Errno::AGAIN)
             } else {
                 let wanted = self.byte_limit.map_or(PIPE_BYTES, |left| left.min(PIPE_BYTES as u64) as usize);
-                splice(from, None, &pipe.write, None, wanted, SpliceFlags::NONBLOCK).map(|taken| {
+                pipe.fill(from, wanted).map(|taken| {
                     (held, self.has_ended) = (taken, taken == 0);
                     self.byte_limit = self.byte_limit.map(|left| left - taken as u64);
                 })

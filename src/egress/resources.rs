@@ -27,8 +27,8 @@ pub struct Decision {
 
 pub struct Resources {
     pub poller: Poll,
-    /// The channel to the runner's network thread.
-    pub runner: Channel,
+    /// The channel to the runner's network thread. With none, commands are on the host's own network.
+    pub runner: Option<Channel>,
     pub rules: SessionRules,
     pub approvals: Approvals,
     /// `realm run` has none, since its rules call for no inspection.
@@ -42,7 +42,9 @@ pub struct Resources {
 
 impl Resources {
     pub fn send_to_runner(&mut self, frame: &ToNetwork) {
-        best_effort(self.runner.send(frame, vec![]), "the loss of the runner is noticed on its main channel");
+        if let Some(runner) = &mut self.runner {
+            best_effort(runner.send(frame, vec![]), "the loss of the runner is noticed on its main channel");
+        }
     }
 
     /// Adds one of a connection's two sockets to the poller.

@@ -10,7 +10,7 @@ macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
 }
 
-/// Realm, the home of AI Generated Code: a Linux sandbox for coding agents
+/// Realm, the home of AI Generated Code: a sandbox for coding agents
 #[derive(Parser)]
 #[command(name = "realm", bin_name = "realm", version, after_help = examples!("realm claude", "realm exec -- cargo test", "realm diff", "realm undo", "realm install claude-code"))]
 pub struct Cli {

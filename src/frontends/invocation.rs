@@ -1,26 +1,30 @@
 //! One run of the `realm` program: who started it, from where, and how it reaches the daemon.
 
 use super::args::GlobalArgs;
-use super::{print, request};
-use crate::daemon::client::Client;
-use crate::daemon::record;
+use crate::policy::Settings;
 use crate::policy::dirs::Dirs;
-use crate::policy::resolve::{real, tidy};
 use crate::policy::view::View;
-use crate::policy::{Settings, workspace};
-use crate::protocol::control::{Caller, Env, Request};
+use crate::protocol::control::{Caller, Env};
 use crate::protocol::error::Context;
-use crate::protocol::fork::{ForkName, ForkRequest, IfTaken, MadeFork, Sharing};
-use crate::protocol::status::Status;
 use crate::protocol::{Code, Result};
-use crate::sandbox::paths::RUNNER;
-use crate::workspace::fork::Fork;
-use crate::workspace::layers;
 use rustix::process::Resource;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
+#[cfg(target_os = "linux")]
+use {
+    super::{print, request},
+    crate::daemon::{client::Client, record},
+    crate::policy::resolve::{real, tidy},
+    crate::policy::workspace,
+    crate::protocol::control::Request,
+    crate::protocol::fork::{ForkName, ForkRequest, IfTaken, MadeFork, Sharing},
+    crate::protocol::status::Status,
+    crate::sandbox::paths::RUNNER,
+    crate::workspace::{fork::Fork, layers},
+    serde::de::DeserializeOwned,
+    serde_json::json,
+    std::path::Path,
+};
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -63,6 +67,18 @@ impl Invocation {
         Ok(Self { caller, dirs, folder, has_named_folder, fork: None, json: args.json, deadline: None })
     }
 
+    pub fn env(&self) -> &Env {
+        &self.caller.env
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.dirs, self.caller.policy.as_deref())
+    }
+}
+
+/// What only sessions need.
+#[cfg(target_os = "linux")]
+impl Invocation {
     /// The workspace around `folder`, or the one that the fork around it was made from.
     pub fn forked_workspace(&self) -> Result<PathBuf> {
         let folder = workspace::real_folder(&self.folder)?;
@@ -141,14 +157,6 @@ impl Invocation {
         working.unwrap_or_else(|| self.folder.clone())
     }
 
-    pub fn env(&self) -> &Env {
-        &self.caller.env
-    }
-
-    pub fn settings(&self) -> Result<Settings> {
-        Settings::load(&self.dirs, self.caller.policy.as_deref())
-    }
-
     /// The settings with the layers of `workspace`.
     pub fn settings_of(&self, workspace: &Path) -> Result<Settings> {
         layers::load(self.settings()?, &self.dirs, workspace)
@@ -184,7 +192,11 @@ impl Invocation {
 
 /// Whether this process runs in a sandbox of Realm's. `REALM` would not show that, since any script can set or drop it.
 pub fn is_inside() -> bool {
-    Path::new(RUNNER).is_file() && rustix::thread::no_new_privs().unwrap_or(false)
+    #[cfg(target_os = "linux")]
+    return Path::new(RUNNER).is_file() && rustix::thread::no_new_privs().unwrap_or(false);
+    // There the kernel itself refuses a second sandbox.
+    #[cfg(target_os = "macos")]
+    false
 }
 
 /// A daemon or a sandbox that was started inside would have the private home for its settings, and change nothing outside.
@@ -201,7 +213,7 @@ pub fn refuse_inside() -> Result<()> {
 fn current_umask() -> u32 {
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
-    umask.bits()
+    umask.bits() as _
 }
 
 /// The path of this program, for command lines that others will run.

@@ -6,6 +6,7 @@ pub mod args;
 pub mod cli;
 mod daemon_command;
 mod doctor;
+mod failure;
 mod forks;
 pub mod hooks;
 mod install;
@@ -18,6 +19,8 @@ mod relay;
 mod request;
 pub mod rpc;
 mod run;
+pub mod sessionless;
+mod setup;
 mod stdin;
 mod watch;
 

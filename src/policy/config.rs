@@ -39,7 +39,7 @@ impl Config {
             (Backend::Podman | Backend::Openshell, None) => {
                 Err(invalid("needs an `image`").fix("add one, as `name@sha256:…`"))
             }
-            (Backend::Native | Backend::Bwrap, Some(_)) => {
+            (Backend::Native | Backend::Bwrap | Backend::Seatbelt, Some(_)) => {
                 Err(invalid("runs no `image`").fix("take out one of the two"))
             }
             _ => Ok(config),

@@ -1,7 +1,6 @@
 //! Following symlinks on the host without following any that an agent could have made.
 
 use super::view::View;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use std::path::{Component, Path, PathBuf};
 
 const MAX_LINKS: usize = 40;
@@ -21,6 +20,7 @@ pub fn resolve(path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
 
 /// As `resolve`, for a command that sees the host through `view`. Every path is as it sees it.
 pub fn resolve_inside(view: &View, path: &Path, untrusted: &[PathBuf]) -> Option<Resolved> {
+    #[cfg(target_os = "linux")]
     if has_nothing_to_follow(&view.outside(path)) {
         return Some(Resolved { path: path.components().collect(), links: Vec::new() });
     }
@@ -39,7 +39,9 @@ pub fn real_inside(view: &View, path: &Path) -> PathBuf {
 }
 
 /// One system call shows this for most paths, where `follow` makes one for each component.
+#[cfg(target_os = "linux")]
 fn has_nothing_to_follow(path: &Path) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
     let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     // A `..` could lead back out of a missing folder, to a symlink that the lookup never reached.
     let only_descends = path.is_absolute() && path.components().all(|component| component != Component::ParentDir);

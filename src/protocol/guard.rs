@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 pub const PLACEHOLDER_MODE: u32 = 0o1555;
 
 /// Whether a file's full `mode`, type included, is a placeholder's.
-pub fn is_placeholder_mode(mode: u32) -> bool {
-    mode == libc::S_IFDIR | PLACEHOLDER_MODE
+pub fn is_placeholder_mode(mode: impl Into<u32>) -> bool {
+    const FOLDER: u32 = 0o040_000;
+    mode.into() == FOLDER | PLACEHOLDER_MODE
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

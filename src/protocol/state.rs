@@ -47,6 +47,7 @@ pub enum Backend {
     Bwrap,
     Podman,
     Openshell,
+    Seatbelt,
 }
 
 macro_rules! display_as_in_json {

@@ -4,13 +4,13 @@
 //! line has a known complaint, and names a path that the plan restricts in just that way.
 
 mod limits;
-mod output;
+pub mod output;
 mod private_writes;
 mod signs;
 mod variables;
 
 pub use limits::LimitEvents;
-pub use output::worth_explaining;
+pub use output::{TAIL_BYTES, worth_explaining};
 pub use private_writes::PrivateWrites;
 pub use variables::WithheldVariables;
 
@@ -25,16 +25,12 @@ use crate::protocol::guard::{Action, Guard};
 use crate::protocol::limits::DENIALS_PER_CALL;
 use crate::protocol::runner::{ExitStatus, Interception};
 use crate::sys::dir::read_head;
-use output::{Complaint, possible_paths};
+use output::{Complaint, MAX_LOOKUPS, possible_paths};
 use rustix::process::Pid;
 use signs::Sign;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// How much of the end of a command's error output is read.
-pub const TAIL_BYTES: usize = 16 << 10;
-/// How many words of one command's output and arguments are looked up as paths.
-const MAX_LOOKUPS: usize = 400;
 const MAX_PATH_BYTES: usize = 4096;
 /// Every sandbox has these, or terminals, of its own.
 const OWN_DEVICES: [&str; 9] = [

@@ -4,7 +4,7 @@ use super::backend::SystemSource;
 use super::discover;
 use super::environment::{self, ImageEnv};
 use super::linux::backends::{self, AnyBackend};
-use super::linux::host::{self, HostFeatures};
+use super::linux::host::{self, HostFeatures, NamespaceBan};
 use super::linux::plan::{MountKind, Plan};
 use super::linux::planner;
 use super::linux::start::UnverifiedSandbox;
@@ -16,7 +16,7 @@ use super::workload::{AgentosVm, Reports};
 use crate::protocol::denial::Rule;
 use crate::protocol::state::{Backend as BackendName, Mode};
 use crate::protocol::status::{Enforcement, Protection};
-use crate::protocol::{Code, Result};
+use crate::protocol::{Code, Error, Result};
 use crate::services::budget::StartBudget;
 use crate::sys::channel::Channel;
 use rustix::process::Pid;
@@ -117,9 +117,13 @@ fn start(
     budget: StartBudget<'_>,
     warnings: &mut Vec<Warning>,
 ) -> Result<UnverifiedSandbox> {
-    let this_program = Path::new(host::THIS_PROGRAM);
+    let this_program = Path::new(super::paths::THIS_PROGRAM);
     let refusal = match UnverifiedSandbox::start(backend, plan, this_program, budget) {
         Err(error) if error.code == Code::NamespacesUnavailable => error,
+        // AppArmor grants the namespace, and refuses some later step that needs a capability in it.
+        Err(error) if error.code == Code::SandboxStartFailed && is_apparmors_doing(spec, &error) => {
+            Error { code: Code::NamespacesUnavailable, ..error }
+        }
         outcome => return outcome,
     };
     if let Some(fallback) = backends::fallback(spec)
@@ -129,6 +133,11 @@ fn start(
         return Ok(started);
     }
     Err(host::diagnose(refusal))
+}
+
+fn is_apparmors_doing(spec: &Spec<'_>, error: &Error) -> bool {
+    let is_refusal = ["not permitted", "Permission denied"].iter().any(|words| error.summary().contains(words));
+    is_refusal && spec.backend.image.is_none() && host::namespace_bans().contains(&NamespaceBan::AppArmor)
 }
 
 /// A warning for each folder that is hidden only because it could not be searched.

@@ -9,6 +9,7 @@ pub mod launch;
 pub mod layout;
 pub mod linux;
 mod live_mounts;
+pub mod macos;
 pub mod paths;
 pub mod running;
 pub mod spec;
@@ -17,7 +18,6 @@ pub mod warning;
 pub mod workload;
 
 pub use deferred::Deferred;
-pub use discover::toolchains::CERTIFICATE_VARIABLES;
 pub use discover::toolchains::fingerprint as path_fingerprint;
 pub use environment::script_shell;
 pub use explain::{Failure, TAIL_BYTES};

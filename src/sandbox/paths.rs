@@ -1,5 +1,9 @@
-//! Paths that have a fixed meaning in every sandbox.
+//! Names and paths that have a fixed meaning in every sandbox.
 
+/// The name of every sandbox that has one of its own.
+pub const HOSTNAME: &str = "realm";
+/// Leads to the running program even after an upgrade has replaced its file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
 /// Realm's own folder, which commands see read-only.
 pub const REALM_FOLDER: &str = "/run/realm";
 pub const RUNNER: &str = "/run/realm/runner";

@@ -3,6 +3,7 @@
 use crate::policy::dirs::Dirs;
 use crate::policy::image::PinnedImage;
 use crate::policy::paths::PathRules;
+use crate::policy::run_settings::HostServices;
 use crate::policy::{EnvPolicy, Limits};
 use crate::protocol::Code;
 use crate::protocol::control::Env;
@@ -88,6 +89,7 @@ pub struct WholeHost<'a> {
     pub protected: &'a [(PathBuf, Rule)],
     /// The host's Unix sockets that may be connected to, as the settings spell them. `None` allows all.
     pub sockets: Option<&'a [String]>,
+    pub services: &'a HostServices,
 }
 
 pub struct AgentosRequest<'a> {

@@ -141,7 +141,7 @@ impl Channel {
                 return Err(ChannelError::Malformed("too many descriptors".into()));
             }
             let data = [IoSlice::new(&next.bytes[next.sent..])];
-            let sent = match sendmsg(&self.socket, &data, &mut control, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            let sent = match sendmsg(&self.socket, &data, &mut control, SendFlags::DONTWAIT | super::net::NO_SIGPIPE) {
                 Ok(sent) => sent,
                 Err(Errno::AGAIN) => break,
                 Err(errno) => return Err(errno.into()),
@@ -191,7 +191,11 @@ impl Channel {
         let mut buffer = [0; READ_SIZE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
+        #[cfg(target_os = "linux")]
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        // No frame has a descriptor there.
+        #[cfg(target_os = "macos")]
+        let flags = RecvFlags::DONTWAIT;
         let got = match recvmsg(&self.socket, &mut [IoSliceMut::new(&mut buffer)], &mut control, flags) {
             Ok(got) if got.bytes == 0 => return Err(ChannelError::Closed),
             Ok(got) => got,

@@ -1,18 +1,26 @@
 //! File access below a directory descriptor, where no symlink or rename can lead elsewhere.
 
 use super::best_effort;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps};
+#[cfg(target_os = "macos")]
+use super::darwin::open_beneath;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// Starts the name of a file that is about to be renamed into place.
 pub const STAGING_PREFIX: &str = ".realm-tmp-";
+
+/// Opens a path only to name it later. macOS has nothing lighter than reading.
+#[cfg(target_os = "linux")]
+const HANDLE: OFlags = OFlags::PATH;
+#[cfg(target_os = "macos")]
+const HANDLE: OFlags = OFlags::RDONLY;
 
 /// An open directory. Paths given to it are relative, and may neither leave it nor cross a symlink.
 #[derive(Debug)]
@@ -27,26 +35,16 @@ pub enum Durability {
 
 impl Dir {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+        Ok(Self(rustix::fs::open(path, HANDLE | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     pub fn open_at(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-        let mut outcome = Err(Errno::AGAIN);
-        // The kernel answers EAGAIN when a rename anywhere raced with the lookup.
-        for _ in 0..64 {
-            outcome = rustix::fs::openat2(&self.0, path, flags, Mode::empty(), resolve);
-            if !matches!(outcome, Err(Errno::AGAIN)) {
-                break;
-            }
-        }
-        Ok(outcome?)
+        open_beneath(&self.0, path, flags | OFlags::CLOEXEC | OFlags::NOFOLLOW)
     }
 
     pub fn dir(&self, path: &Path) -> io::Result<Self> {
-        self.open_at(path, OFlags::PATH | OFlags::DIRECTORY).map(Self)
+        self.open_at(path, HANDLE | OFlags::DIRECTORY).map(Self)
     }
 
     /// Opens a regular file to read. A FIFO or device in its place is refused without blocking.
@@ -69,14 +67,24 @@ impl Dir {
 
     /// Describes `path` itself, even when it is a symlink.
     pub fn stat(&self, path: &Path) -> io::Result<Stat> {
-        Ok(rustix::fs::fstat(self.open_at(path, OFlags::PATH)?)?)
+        match split(path) {
+            // macOS cannot open a symlink or a closed file just to look at it.
+            Ok((parent, name)) if cfg!(target_os = "macos") => {
+                Ok(rustix::fs::statat(self.dir(parent)?, name, AtFlags::SYMLINK_NOFOLLOW)?)
+            }
+            _ => Ok(rustix::fs::fstat(self.open_at(path, HANDLE)?)?),
+        }
     }
 
     pub fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        #[cfg(target_os = "macos")]
+        let target = rustix::fs::readlinkat(self.dir(split(path)?.0)?, split(path)?.1, Vec::new())?;
+        #[cfg(target_os = "linux")]
         let target = rustix::fs::readlinkat(self.open_at(path, OFlags::PATH)?, "", Vec::new())?;
-        Ok(OsString::from_vec(target.into_bytes()).into())
+        Ok(OsStr::from_bytes(target.as_bytes()).into())
     }
 
+    #[cfg(target_os = "linux")]
     pub fn set_folder_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
         Ok(rustix::fs::chmod(self.dir(path)?.proc_path(), Mode::from_raw_mode(mode))?)
     }
@@ -84,11 +92,14 @@ impl Dir {
     /// The name, type and inode number of everything in this directory, in no order.
     pub fn entries(&self) -> io::Result<Vec<(OsString, FileType, u64)>> {
         let fd = self.open_at(Path::new("."), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        #[cfg(target_os = "linux")]
         let mut buffer = Vec::with_capacity(32 << 10);
+        #[cfg(target_os = "linux")]
         let mut reader = rustix::fs::RawDir::new(&fd, buffer.spare_capacity_mut());
+        #[cfg(target_os = "macos")]
+        let mut reader = rustix::fs::Dir::new(fd)?;
         let mut entries = Vec::new();
-        while let Some(entry) = reader.next() {
-            let entry = entry?;
+        while let Some(entry) = reader.next().transpose()? {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name == "." || name == ".." {
                 continue;
@@ -145,6 +156,20 @@ impl Dir {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn open_beneath(folder: &OwnedFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let resolve = rustix::fs::ResolveFlags::BENEATH | rustix::fs::ResolveFlags::NO_SYMLINKS;
+    let mut outcome = Err(Errno::AGAIN);
+    // The kernel answers EAGAIN when a rename anywhere raced with the lookup.
+    for _ in 0..64 {
+        outcome = rustix::fs::openat2(folder, path, flags, Mode::empty(), resolve);
+        if !matches!(outcome, Err(Errno::AGAIN)) {
+            break;
+        }
+    }
+    Ok(outcome?)
+}
+
 impl From<OwnedFd> for Dir {
     fn from(fd: OwnedFd) -> Self {
         Self(fd)
@@ -198,6 +223,16 @@ pub fn split(path: &Path) -> io::Result<(&Path, &Path)> {
 /// An absolute path, as seen from a descriptor of the root folder.
 pub fn unrooted(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
+}
+
+/// Returns once all that has been written to the filesystem of `folder` is on its disk.
+pub fn sync_filesystem(folder: &Path) -> io::Result<()> {
+    let folder = File::open(folder)?;
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::syncfs(folder)?);
+    // This flushes the whole disk.
+    #[cfg(target_os = "macos")]
+    folder.sync_all()
 }
 
 /// Makes a folder, and any missing parents, that only the user can enter.

@@ -1,7 +1,7 @@
 //! Forking, namespaces, privileges and inherited descriptors.
 
 use super::check;
-use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitOptions, WaitStatus};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, WaitOptions, WaitStatus};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -139,12 +139,6 @@ pub fn drop_capabilities() -> io::Result<()> {
     }
     let none = CapabilitySet::empty();
     Ok(rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
-}
-
-/// Lets this process open as many descriptors as its hard limit allows.
-pub fn raise_descriptor_limit() -> io::Result<()> {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 /// The hard `RLIMIT_LOCKS` of another process, with which the runner tags each command's processes.

@@ -1,9 +1,13 @@
 //! Signals read from a descriptor, so that no handler ever runs.
 
-use super::check;
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+#[cfg(target_os = "linux")]
+use {
+    super::check,
+    std::io,
+    std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
+};
 
+#[cfg(target_os = "linux")]
 pub struct Signals(OwnedFd);
 
 fn set_of(signals: &[i32]) -> libc::sigset_t {
@@ -17,6 +21,7 @@ fn set_of(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
+#[cfg(target_os = "linux")]
 impl Signals {
     /// Blocks `signals` in this thread, and in threads that it starts later, and queues them here instead.
     pub fn catch(signals: &[i32]) -> io::Result<Self> {
@@ -36,6 +41,7 @@ impl Signals {
     }
 }
 
+#[cfg(target_os = "linux")]
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

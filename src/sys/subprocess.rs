@@ -2,17 +2,20 @@
 
 use super::{best_effort, check, wait};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, PidfdFlags, Signal};
+use rustix::process::{Pid, Signal};
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 /// An unnamed file that holds `bytes`, positioned at its start.
 pub fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
     let mut file = File::from(rustix::fs::memfd_create("realm", rustix::fs::MemfdFlags::CLOEXEC)?);
+    #[cfg(target_os = "macos")]
+    let mut file = super::darwin::unnamed_file()?;
     file.write_all(bytes)?;
     file.rewind()?;
     Ok(file)
@@ -34,6 +37,31 @@ pub fn pass_as_third(command: &mut Command, fd: OwnedFd) {
 /// Starts `command` in a process group of its own, so that `end` can kill its children with it.
 pub fn start(command: &mut Command) -> io::Result<Child> {
     command.process_group(0).spawn()
+}
+
+/// A descriptor that is readable once `child` has exited.
+pub fn exit_of(child: &Child) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::process::pidfd_open(Pid::from_child(child), rustix::process::PidfdFlags::empty())?);
+    #[cfg(target_os = "macos")]
+    super::darwin::exit_of(Pid::from_child(child))
+}
+
+/// Takes the descriptor that `pass_as_third` has given this process. Call it first thing in a role, and once.
+pub fn take_third() -> io::Result<OwnedFd> {
+    // SAFETY: the first call shows that the descriptor is open, and the caller has opened nothing that could own it.
+    unsafe { check(libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC)).map(|_| OwnedFd::from_raw_fd(3)) }
+}
+
+/// Keeps every descriptor above standard error from reaching the next program that this process executes.
+pub fn close_inherited_on_exec() -> io::Result<()> {
+    for entry in std::fs::read_dir("/dev/fd")? {
+        if let Some(fd @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()) {
+            // SAFETY: the request takes no pointers, and closes nothing in this process.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
 }
 
 /// Kills the group that `start` made, and reaps its leader.
@@ -79,7 +107,7 @@ fn collect(
     watch: &mut dyn FnMut(&[u8]) -> bool,
 ) -> io::Result<[Vec<u8>; 2]> {
     let mut tick = Instant::now() + TICK;
-    let exit = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
+    let exit = exit_of(child)?;
     let mut pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
     let mut output = [Vec::new(), Vec::new()];
     loop {

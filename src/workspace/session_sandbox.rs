@@ -7,9 +7,9 @@ use super::git_settings::{SessionGit, alternates};
 use super::held::make_private_git_folder;
 use super::other_worktrees::OtherWorktrees;
 use super::secret_access::{self, SecretAccess};
-use crate::egress::Egress;
 use crate::egress::broker::Broker;
 use crate::egress::upstream::Upstream;
+use crate::egress::{Egress, Entrance};
 use crate::policy::config::Workload;
 use crate::policy::dirs::Dirs;
 use crate::policy::egress::HostRules;
@@ -30,8 +30,8 @@ use crate::protocol::text::OsText;
 use crate::sandbox::backend::SystemSource;
 use crate::sandbox::environment::{self, ImageEnv, Variables};
 use crate::sandbox::launch::launch;
-use crate::sandbox::linux::host::THIS_PROGRAM;
 use crate::sandbox::paths::JOB_LEADER;
+use crate::sandbox::paths::THIS_PROGRAM;
 use crate::sandbox::running::{Followed, SandboxHandle};
 use crate::sandbox::spec::{AgentosRequest, BackendRequest, SharedMount, Spec, UserContext, Visibility, WorkspaceOnly};
 use crate::sandbox::workload::{self, Reports};
@@ -208,7 +208,8 @@ impl SessionSandbox {
         let upstream = Upstream::from_env(inputs.env);
         warnings.extend(upstream.warning());
 
-        let mut egress = Egress::new(launched.network, HostRules::default(), upstream).doing("start the egress")?;
+        let mut egress = Egress::new(Entrance::Runner(launched.network), HostRules::default(), upstream)
+            .doing("start the egress")?;
         let broker = egress.start_broker(broker_setup);
         let secret_access = SecretAccess::new(broker.clone(), inputs.user());
         let started = Started {

@@ -1,6 +1,6 @@
 //! The real AgentOS as the workload.
 
-use crate::network::web;
+use crate::servers::web;
 use crate::world::*;
 use rustix::process::Signal;
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! `egressDefault`: connections that wait for the user's answer.
 
-use crate::network::web;
+use crate::servers::web;
 use crate::world::*;
 use serde_json::{Value, json};
 use std::process::{Child, Stdio};

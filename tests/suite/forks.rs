@@ -1,7 +1,7 @@
 //! A fork as a realm of its own: where it is shown, what it cannot reach, whose policy it has, and each way into it.
 
-use crate::network::web;
 use crate::rpc_peer::RpcPeer;
+use crate::servers::web;
 use crate::world::*;
 use serde_json::{Value, json};
 use std::process::Stdio;

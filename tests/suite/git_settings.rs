@@ -1,6 +1,6 @@
 //! The user's own git settings, inside a session and under `realm run`.
 
-use crate::network::web;
+use crate::servers::web;
 use crate::world::*;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! `realm grant`, with a shell that was running before it.
 
-use crate::network::web;
 use crate::resident::Resident;
+use crate::servers::web;
 use crate::world::*;
 use serde_json::json;
 use std::io::Write;
@@ -165,7 +165,9 @@ fn a_socket_is_reached_even_after_its_server_has_restarted() {
         return;
     }
     let mut resident = Resident::start(&world);
-    for socket in [world.root.join("db.sock"), world.path("inner.sock")] {
+    // Only Landlock closes a socket that appears in the workspace while something runs.
+    let inner = (world.protection("host-socket-filter")["status"] == "enforced").then(|| world.path("inner.sock"));
+    for socket in [world.root.join("db.sock")].into_iter().chain(inner) {
         let (name, script) = (socket.to_str().unwrap(), connect_to(&socket));
         serve_once(&socket, "first");
         world.inside(&script).fails_with("Error");

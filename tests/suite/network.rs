@@ -1,40 +1,10 @@
 //! Egress and published ports. Every server is one that the test starts on loopback.
 
+use crate::servers::{head, serve, web};
 use crate::world::*;
 use serde_json::json;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
-
-/// Serves each connection on a thread, and returns the port.
-pub fn serve(handle: impl Fn(TcpStream) -> std::io::Result<()> + Clone + Send + 'static) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    rustix::net::listen(&listener, 2048).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let handle = handle.clone();
-            std::thread::spawn(move || handle(stream));
-        }
-    });
-    port
-}
-
-fn head(stream: &TcpStream) -> String {
-    BufReader::new(stream)
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-pub fn web() -> u16 {
-    serve(|mut stream| {
-        head(&stream);
-        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\nConnection: close\r\n\r\nhello")
-    })
-}
 
 fn echo() -> u16 {
     serve(|stream| std::io::copy(&mut &stream, &mut &stream).map(drop))
@@ -219,7 +189,7 @@ fn bad_requests_half_closed_streams_and_a_thousand_connections_are_handled() {
     if lacks(&["python3"]) {
         return;
     }
-    realm::sys::process::raise_descriptor_limit().unwrap();
+    realm::sys::raise_descriptor_limit().unwrap();
     let (world, port) = (World::new(), echo());
     allow(&world, "echo.test", port);
     let script = format!(

@@ -1,7 +1,7 @@
 //! The OpenShell backend, against the stand-in in `tests/peers/openshell`.
 
-use crate::network::web;
 use crate::podman::{containers, failure, on, owner, tamper, unknown_image};
+use crate::servers::web;
 use crate::world::*;
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! A secret's value reaches the hosts that it is bound to, and nothing else.
 
 use crate::api::*;
-use crate::network::serve;
+use crate::servers::serve;
 use crate::world::*;
 use serde_json::json;
 use std::io::{BufRead, BufReader, Write};

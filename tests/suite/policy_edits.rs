@@ -1,7 +1,7 @@
 //! Edits of the policy while something is alive inside.
 
-use crate::network::web;
 use crate::resident::Resident;
+use crate::servers::web;
 use crate::world::*;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};

@@ -1,6 +1,6 @@
 //! The manual, the installer and the release scripts.
 
-use crate::network::{serve, web};
+use crate::servers::{serve, web};
 use crate::world::*;
 use realm::policy::{self, Policy};
 use realm::protocol::Code;

@@ -1,6 +1,6 @@
 //! Logging in over ssh with the user's agent, to the bound host alone. The server is a real `sshd`.
 
-use crate::network::serve;
+use crate::servers::serve;
 use crate::world::*;
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};

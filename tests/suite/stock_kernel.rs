@@ -1,6 +1,6 @@
 //! What depends on the host's kernel or filesystem. `tests/vm` runs these under several of each.
 
-use crate::network::web;
+use crate::servers::web;
 use crate::world::*;
 use serde_json::json;
 use std::path::Path;

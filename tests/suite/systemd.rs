@@ -41,7 +41,10 @@ fn the_limit_on_memory_holds_for_the_total_and_is_named() {
 
     let both = world.inside(&hold("dd if=/dev/zero of=/dev/null bs=80M count=1 || exit"));
     assert_eq!(both.fails_with("limits.memoryMb of 128 MiB was reached").fails_with("(rule limit)").code, 137);
-    world.inside("head -c 200000000 /dev/zero > /tmp/large").fails_with("No space left").fails_with("(rule limit)");
+    world
+        .inside("dd if=/dev/zero of=/tmp/large bs=1M count=200")
+        .fails_with("No space left")
+        .fails_with("(rule limit)");
     assert!(!world.inside("rm /tmp/large").err.contains("limit"));
     assert_eq!(world.status()["runnerPid"], runner);
 }

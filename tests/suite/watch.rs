@@ -1,7 +1,7 @@
 //! `realm watch`, in a real terminal of 80 × 24.
 
-use crate::network::web;
 use crate::screen::Screen;
+use crate::servers::web;
 use crate::world::*;
 use rustix::process::Signal;
 use serde_json::json;

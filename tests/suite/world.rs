@@ -149,6 +149,12 @@ impl Drop for Server {
     }
 }
 
+impl Default for World {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl World {
     pub fn new() -> Self {
         Self::at("work")
@@ -315,6 +321,8 @@ impl Drop for World {
     fn drop(&mut self) {
         let stopped = self.command(&["down", "--all"]).current_dir(&self.root).output().unwrap();
         let removed = realm::sys::dir::remove_tree(&self.root);
-        assert!(std::thread::panicking() || (stopped.status.success() && removed.is_ok()), "{stopped:?} {removed:?}");
+        // macOS has no sessions to end.
+        let has_stopped = stopped.status.success() || cfg!(target_os = "macos");
+        assert!(std::thread::panicking() || (has_stopped && removed.is_ok()), "{stopped:?} {removed:?}");
     }
 }

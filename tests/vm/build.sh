@@ -19,13 +19,13 @@ fetch() {
     { cat log >&2; return 1; }
 }
 
-tools=(bash busybox-static ca-certificates curl git iproute2 kmod openssl procps python3 socat util-linux)
+tools=(bash busybox-static ca-certificates curl git iproute2 kmod nodejs openssl procps python3 socat util-linux)
 if [ "$architecture" = amd64 ]; then
   fetch trixie root minbase "${tools[@]}" apparmor bash-static btrfs-progs bubblewrap crun dbus-user-session libpam-systemd \
     e2fsprogs podman sudo systemd-sysv tmux uidmap xfsprogs
   chroot root useradd --create-home --uid 1000 --shell /bin/bash tester
   units=root/etc/systemd/system
-  for unit in getty.target timers.target ldconfig.service podman{,-auto-update,-clean-transient,-restart}.service; do
+  for unit in getty.target timers.target tmp.mount ldconfig.service podman{,-auto-update,-clean-transient,-restart}.service; do
     ln -sf /dev/null "$units/$unit"
   done
   install -m 644 "$guest/job.service" "$units"

@@ -1,9 +1,9 @@
 //! One socket of an inspected connection, with or without TLS. No call on it waits.
 
 use crate::sys::best_effort;
+use crate::sys::net::NO_SIGPIPE;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::net::SendFlags;
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
@@ -137,7 +137,7 @@ impl Stream {
     pub fn flush(&mut self) -> io::Result<bool> {
         let had_output = self.has_output();
         while let Some(rest @ [_, ..]) = self.output.get(self.sent..).filter(|_| self.closing != Closing::Closed) {
-            match rustix::net::send(&*self.socket, rest, SendFlags::NOSIGNAL) {
+            match rustix::net::send(&*self.socket, rest, NO_SIGPIPE) {
                 Ok(size) => self.sent += size,
                 Err(Errno::AGAIN) => return Ok(false),
                 Err(Errno::INTR) => {}

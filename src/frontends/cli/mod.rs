@@ -16,50 +16,32 @@ mod network;
 mod policy;
 mod processes;
 mod secret;
-mod setup;
 mod shell;
 mod state;
 mod undo;
 
 use super::args::{Cli, CliCommand, HookHost};
+use super::failure::OnFailure;
 use super::invocation::Invocation;
-use super::relay::{REALM_FAILED, TIMED_OUT};
-use super::{acp, agent, doctor, hooks, install, mcp, print, run, watch};
+use super::{acp, agent, doctor, hooks, install, mcp, run, setup, watch};
 use crate::agents::profile;
+use crate::protocol::Result;
 use crate::protocol::control::Env;
 use crate::protocol::fork::Sharing;
-use crate::protocol::{Code, Error, Result};
 use clap::Parser;
 use std::ffi::OsString;
 use std::time::Duration;
 
 const SUCCESS: u8 = 0;
-const FAILURE: u8 = 1;
 
 /// Returns the exit status.
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
     let Cli { global, command } = Cli::parse_from(with_agents_arguments_apart(arguments));
-    let relays_command = command.relays_command();
-    let error_format = match command {
-        CliCommand::Call { .. } => ErrorFormat::JsonOnStdout,
-        _ if !global.json => ErrorFormat::Text,
-        // Standard output belongs to the sandboxed command, or to the protocol.
-        CliCommand::Mcp | CliCommand::Acp { .. } => ErrorFormat::JsonOnStderr,
-        _ if relays_command => ErrorFormat::JsonOnStderr,
-        _ => ErrorFormat::JsonOnStdout,
-    };
-
+    let on_failure = OnFailure::of(&command, &global);
     let fork = global.fork.clone();
     let invocation =
         Invocation::new(surface(&command), env, global).and_then(|invocation| fork::choose(invocation, fork, &command));
-    dispatch(command, invocation).unwrap_or_else(|error| {
-        error_format.print(&error);
-        match error.code {
-            Code::ToolTimeout if relays_command => TIMED_OUT,
-            _ if relays_command => REALM_FAILED,
-            _ => FAILURE,
-        }
-    })
+    dispatch(command, invocation).unwrap_or_else(|error| on_failure.report(&error))
 }
 
 /// Puts `--` after a command such as `claude`, so that even `--help` and `--json` go to the agent.
@@ -152,20 +134,4 @@ fn dispatch(command: CliCommand, invocation: Result<Invocation>) -> Result<u8> {
         }
     }
     Ok(SUCCESS)
-}
-
-enum ErrorFormat {
-    Text,
-    JsonOnStdout,
-    JsonOnStderr,
-}
-
-impl ErrorFormat {
-    fn print(self, error: &Error) {
-        match self {
-            Self::Text => print::error_text(format_args!("realm: {}\n", print::advice(error))),
-            Self::JsonOnStdout => print::json(error.envelope()),
-            Self::JsonOnStderr => print::error_text(format_args!("{}\n", error.envelope())),
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! `realm doctor --fix`: shows each remedy, and has root run those that the user agrees to.
 
-use super::remedies::Remedy;
+use super::report::Remedy;
 use crate::daemon::record::SessionRecord;
 use crate::frontends::invocation::Invocation;
 use crate::frontends::{print, stdin};

@@ -4,33 +4,23 @@ mod fix;
 mod remedies;
 mod report;
 mod sandbox;
+pub(super) mod seatbelt;
 
 use super::Invocation;
 use super::args::{AgentHost, DoctorArgs};
 use super::install::{self, Wiring};
 use super::invocation::refuse_inside;
-use super::print::{self, GREEN, Paint, RED, YELLOW};
+use super::print;
 use crate::daemon::client;
 use crate::policy::Settings;
 use crate::policy::programs::trusted_program;
 use crate::protocol::error::Context;
-use crate::protocol::text::printable;
+use crate::protocol::state::Backend;
 use crate::protocol::{Code, Result};
 use crate::services::anda::Anda;
 use clap::ValueEnum;
 use fix::Consent;
-use remedies::Remedy;
-use report::{Check, Outcome, Report};
-use serde::Serialize;
-
-#[derive(Serialize)]
-struct DoctorJson<'a> {
-    ok: bool,
-    checks: &'a [Check],
-    errors: Vec<String>,
-    warnings: Vec<String>,
-    fixes: &'a [Remedy],
-}
+use report::{Outcome, Remedy, Report};
 
 const OFFER: &str = "run `realm doctor --fix`";
 
@@ -44,25 +34,16 @@ pub fn run(invocation: &Invocation, args: &DoctorArgs) -> Result<u8> {
             .with("--fix prints text")
             .fix("leave it out; the JSON has each change in `fixes`"));
     }
-    let (report, remedies) = examine(invocation);
-    let errors = report.lines(Outcome::Error);
-    let ok = errors.is_empty();
-    if invocation.json {
-        print::json(DoctorJson {
-            ok,
-            checks: &report.0,
-            errors,
-            warnings: report.lines(Outcome::Warning),
-            fixes: &remedies,
-        });
-    } else {
-        let shown = report.0.iter().filter(|check| !args.fix || check.status != Outcome::Ok);
-        shown.for_each(|check| print_check(check, Paint::new(invocation.env())));
+    if invocation.settings().is_ok_and(|settings| settings.config.backend == Backend::Seatbelt) {
+        return Ok(seatbelt::run(invocation));
     }
+    let (mut report, remedies) = examine(invocation);
+    report.0.retain(|check| !args.fix || check.status != Outcome::Ok);
+    let status = report.print(invocation, &remedies);
     if args.fix && fix::offer(invocation, &remedies, if args.yes { Consent::Given } else { Consent::Ask })? {
         return examine_anew(invocation);
     }
-    Ok(u8::from(!ok))
+    Ok(status)
 }
 
 /// An AppArmor profile holds only for a process that has started since it was loaded.
@@ -105,16 +86,6 @@ fn examine(invocation: &Invocation) -> (Report, Vec<Remedy>) {
         check_wiring(invocation, host, &mut report);
     }
     (report, remedies)
-}
-
-fn print_check(check: &Check, paint: Paint) {
-    let verdict = match check.status {
-        Outcome::Ok => paint.with(GREEN, "ok  "),
-        Outcome::Warning => paint.with(YELLOW, "warn"),
-        Outcome::Error => paint.with(RED, "FAIL"),
-    };
-    let fix = check.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
-    print::line(format_args!("{verdict} {:<19} {}{}", check.name, printable(&check.detail), printable(&fix)));
 }
 
 fn check_anda(invocation: &Invocation, settings: &Settings, report: &mut Report) {

@@ -1,10 +1,10 @@
 //! The changes to the host that `realm doctor --fix` offers. Each is a shell script, shown exactly as root will run it.
 
+use super::report::Remedy;
 use crate::protocol::text::hex;
 use crate::sandbox::linux::host::{self, NamespaceBan};
 use rustix::fs::inotify;
 use rustix::io::Errno;
-use serde::Serialize;
 use sha2::{Digest, Sha256};
 use std::path::Path;
 
@@ -17,15 +17,6 @@ const SUBORDINATE_FILES: [&str; 2] = ["/etc/subuid", "/etc/subgid"];
 /// What `useradd` gives a new user, and where it starts.
 const SUBORDINATE_COUNT: u64 = 65_536;
 const FIRST_SUBORDINATE: u64 = 100_000;
-
-#[derive(Debug, Serialize)]
-pub struct Remedy {
-    /// The check that it mends.
-    pub name: &'static str,
-    pub why: String,
-    /// For `sh -e`. It is empty if the user has to do something first, which `why` then says.
-    pub script: String,
-}
 
 pub fn for_namespaces() -> Vec<Remedy> {
     let remedy = |ban: NamespaceBan| match ban {

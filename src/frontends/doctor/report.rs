@@ -1,5 +1,8 @@
 //! The checks that `realm doctor` has made, each with its outcome.
 
+use crate::frontends::invocation::Invocation;
+use crate::frontends::print::{self, GREEN, Paint, RED, YELLOW};
+use crate::protocol::text::printable;
 use crate::protocol::{Code, Error};
 use serde::Serialize;
 
@@ -20,6 +23,25 @@ pub struct Check {
     pub fix: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
+}
+
+/// A change to the host that would mend a check.
+#[derive(Debug, Serialize)]
+pub struct Remedy {
+    /// The check that it mends.
+    pub name: &'static str,
+    pub why: String,
+    /// For `sh -e`. It is empty if the user has to do something first, which `why` then says.
+    pub script: String,
+}
+
+#[derive(Serialize)]
+struct DoctorJson<'a> {
+    ok: bool,
+    checks: &'a [Check],
+    errors: Vec<String>,
+    warnings: Vec<String>,
+    fixes: &'a [Remedy],
 }
 
 #[derive(Default)]
@@ -51,11 +73,33 @@ impl Report {
         });
     }
 
-    pub fn lines(&self, status: Outcome) -> Vec<String> {
+    /// Returns the exit status, which is 1 if any check failed.
+    pub fn print(&self, invocation: &Invocation, fixes: &[Remedy]) -> u8 {
+        let errors = self.lines(Outcome::Error);
+        let ok = errors.is_empty();
+        if invocation.json {
+            print::json(DoctorJson { ok, checks: &self.0, errors, warnings: self.lines(Outcome::Warning), fixes });
+        } else {
+            self.0.iter().for_each(|check| print_check(check, Paint::new(invocation.env())));
+        }
+        u8::from(!ok)
+    }
+
+    fn lines(&self, status: Outcome) -> Vec<String> {
         self.0
             .iter()
             .filter(|check| check.status == status)
             .map(|check| format!("{}: {}", check.name, check.detail))
             .collect()
     }
+}
+
+fn print_check(check: &Check, paint: Paint) {
+    let verdict = match check.status {
+        Outcome::Ok => paint.with(GREEN, "ok  "),
+        Outcome::Warning => paint.with(YELLOW, "warn"),
+        Outcome::Error => paint.with(RED, "FAIL"),
+    };
+    let fix = check.fix.as_ref().map(|fix| format!("; fix: {fix}")).unwrap_or_default();
+    print::line(format_args!("{verdict} {:<19} {}{}", check.name, printable(&check.detail), printable(&fix)));
 }

@@ -1,6 +1,6 @@
 //! Running a host's command inside, through a `realm exec` process.
 
-use crate::frontends::relay::REALM_FAILED;
+use crate::frontends::failure::REALM_FAILED;
 use crate::frontends::{own_path, print};
 use crate::protocol::Result;
 use std::os::unix::process::ExitStatusExt;

@@ -36,9 +36,6 @@ const FORWARDED_SIGNALS: [i32; 10] =
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
 /// Once the command has ended, these make the relay give up on output that nobody is reading.
 pub const TERMINATING_SIGNALS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-/// Whatever relays a command exits with its status. For failures of its own it uses these two, as `timeout` does.
-pub const TIMED_OUT: u8 = 124;
-pub const REALM_FAILED: u8 = 125;
 /// A command that stops this soon after a key has been told to by the user.
 const STOP_AFTER_KEY: Duration = Duration::from_secs(5);
 /// Enough to empty a pseudo-terminal.

@@ -1,16 +1,14 @@
 //! Serves the connections of `realm run`'s command on a thread, and collects those that were refused.
 
-use crate::egress::Egress;
 use crate::egress::upstream::Upstream;
+use crate::egress::{Egress, Entrance};
 use crate::policy::run_settings::RunSettings;
 use crate::protocol::Result;
 use crate::protocol::control::Env;
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
 use crate::protocol::limits::{DENIALS_PER_CALL, push_new};
-use crate::sys::channel::Channel;
-use crate::sys::{self, best_effort, thread, wait};
-use rustix::event::{PollFd, PollFlags};
+use crate::sys::{self, best_effort, thread};
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub struct EgressThread {
@@ -19,9 +17,10 @@ pub struct EgressThread {
 
 impl EgressThread {
     /// The thread runs until the process exits.
-    pub fn start(network: Channel, settings: &RunSettings, env: &Env) -> Result<Self> {
-        best_effort(sys::process::raise_descriptor_limit(), "a lower limit only allows fewer connections");
-        let egress = Egress::new(network, settings.hosts.clone(), upstream(settings, env)).doing("start the egress")?;
+    pub fn start(entrance: Entrance, settings: &RunSettings, env: &Env) -> Result<Self> {
+        best_effort(sys::raise_descriptor_limit(), "a lower limit only allows fewer connections");
+        let egress =
+            Egress::new(entrance, settings.hosts.clone(), upstream(settings, env)).doing("start the egress")?;
         let denials = Arc::new(Mutex::new(Vec::new()));
         let shared = denials.clone();
         thread::start("egress", move || serve(egress, &shared)).doing("start a thread")?;
@@ -40,7 +39,8 @@ fn upstream(settings: &RunSettings, env: &Env) -> Upstream {
 }
 
 fn serve(mut egress: Egress, denials: &Mutex<Vec<Denial>>) {
-    while wait::any(&mut [PollFd::new(&egress, PollFlags::IN)], egress.deadline()).is_ok() {
+    loop {
+        egress.wait();
         // The lock is taken before the command is answered, so a denial is in the list before the command can end.
         let mut denials = denials.lock().unwrap_or_else(PoisonError::into_inner);
         egress.poll();

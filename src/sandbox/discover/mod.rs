@@ -1,5 +1,6 @@
 //! Looks at the host to work out a sandbox's `Layout`. Nothing that an agent can write may widen the result.
 
+pub mod allowed_sockets;
 mod credentials;
 mod grants;
 pub mod letter_case;

@@ -27,7 +27,7 @@ pub const CERTIFICATE_VARIABLES: [&str; 8] = [
 /// The distribution's own folders of programs, whose links lead nowhere but to other system folders.
 const PACKAGED: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 /// What a `bin` folder's programs expect beside it.
-pub(super) const BESIDE_BIN: [&str; 15] = [
+pub const BESIDE_BIN: [&str; 15] = [
     "lib",
     "lib64",
     "libexec",

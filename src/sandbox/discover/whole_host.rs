@@ -1,15 +1,15 @@
 //! The layout of `realm run`'s sandbox, which sees the whole host and writes only where its settings allow.
 
+use super::allowed_sockets::{self, owns_the_host};
 use super::search::is_absence;
 use super::tool_search::ToolSearch;
 use super::{grants, restrictions, wsl};
-use crate::policy::paths::absolute;
 use crate::policy::refusals::WSL_INTEROP;
-use crate::policy::resolve::{self, is_inside_any, real};
+use crate::policy::resolve::{is_inside_any, real};
+use crate::protocol::Result;
 use crate::protocol::denial::Rule;
 use crate::protocol::error::Context;
 use crate::protocol::guard::Guard;
-use crate::protocol::{Code, Result};
 use crate::sandbox::backend::SystemSource;
 use crate::sandbox::layout::{Content, Layout, Permission, Unlisted};
 use crate::sandbox::paths::{PRIVATE_TMP, REALM_FOLDER, SYSTEM_FOLDERS};
@@ -18,13 +18,11 @@ use crate::sys;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// Whoever can talk to one of these owns the host.
-const ENGINE_SOCKETS: [&str; 3] = ["docker.sock", "podman.sock", "containerd.sock"];
 const READ_ONLY: Content = Content::Host(Permission::ReadOnly);
 
 pub fn layout(user: UserContext<'_>, request: &WholeHost<'_>, system: SystemSource) -> Result<Layout> {
     let (rules, home) = (user.rules, real(&user.dirs.home));
-    let sockets = allowed_sockets(user, request, &home)?;
+    let sockets = allowed_sockets::resolve(user, request, &home)?;
 
     let mut search = ToolSearch::new(&home, user.untrusted);
     for path in needed_from_run(user, request.folder, &sockets) {
@@ -64,22 +62,6 @@ pub fn layout(user: UserContext<'_>, request: &WholeHost<'_>, system: SystemSour
     Ok(layout)
 }
 
-/// The real paths at or below which the host's sockets may be connected to.
-fn allowed_sockets(user: UserContext<'_>, request: &WholeHost<'_>, home: &Path) -> Result<Vec<PathBuf>> {
-    let Some(listed) = request.sockets else { return Ok(vec!["/".into()]) };
-    let mut paths = Vec::new();
-    for text in listed {
-        let written = absolute(text, &user.rules.workspace, home);
-        let Some(resolved) = resolve::resolve(&written, user.untrusted) else { continue };
-        if owns_the_host(&resolved.path) {
-            let fault = format!("{} would give the sandbox the whole host", resolved.path.display());
-            return Err(Code::PolicyDenied.with(fault));
-        }
-        paths.push(resolved.path);
-    }
-    Ok(paths)
-}
-
 /// The paths that may lead into the host's `/run` and must still work, though the sandbox has a `/run` of its own.
 fn needed_from_run(user: UserContext<'_>, folder: &Path, sockets: &[PathBuf]) -> Vec<PathBuf> {
     let mut needed: Vec<PathBuf> = user.env.search_path().collect();
@@ -115,10 +97,6 @@ fn socket_guards(allowed: &[PathBuf]) -> Result<Vec<Guard>> {
     }
     let needs_guard = |path: &PathBuf| owns_the_host(path) || !(landlock_refuses || is_inside_any(path, allowed));
     Ok(bound_sockets()?.into_iter().filter(needs_guard).map(|path| Guard::hide(&path, Rule::HostSocket)).collect())
-}
-
-fn owns_the_host(path: &Path) -> bool {
-    ENGINE_SOCKETS.iter().any(|name| path.ends_with(name)) || path.starts_with(WSL_INTEROP)
 }
 
 /// The paths that Unix sockets in the host's network namespace are bound to.

@@ -2,6 +2,11 @@
 
 use super::{signs, variables};
 
+/// How much of the end of a command's error output is read.
+pub const TAIL_BYTES: usize = 16 << 10;
+/// How many words of one command's output and arguments are looked up as paths.
+pub const MAX_LOOKUPS: usize = 400;
+
 /// The kind of error that a line of output reports.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Complaint {
@@ -21,7 +26,7 @@ const PHRASES: [(Complaint, &[&str]); 9] = [
     (Complaint::ReadOnly, &["read-only file system", "erofs"]),
     (Complaint::IsFolder, &["is a directory", "eisdir"]),
     (Complaint::Busy, &["resource busy", "ebusy", "cross-device link", "exdev"]),
-    (Complaint::Denied, &["permission denied", "eacces", "not permitted", "accessdenied", "could not write"]),
+    (Complaint::Denied, &["permission denied", "eacces", "not permitted", "eperm", "accessdenied", "could not write"]),
     (
         Complaint::Missing,
         &["no such file", "enoent", "not found", "nonexistent", "cannot find", "can't cd", "does not exist"],

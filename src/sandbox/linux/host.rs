@@ -1,17 +1,15 @@
 //! What this host's kernel offers a sandbox, and what the user can do when that is too little.
 
 use super::cgroup::{self, CgroupOffer, Controller};
-use super::plan::HOSTNAME;
 use super::scope;
 use crate::policy::Limits;
 use crate::protocol::{Code, Error, Result};
 use crate::sandbox::backend::Provisions;
+use crate::sandbox::paths::HOSTNAME;
 use crate::sandbox::spec::UserContext;
 use crate::sys;
 use std::fmt;
 
-/// Leads to the running program even after an upgrade has replaced its file.
-pub const THIS_PROGRAM: &str = "/proc/self/exe";
 /// `mount_setattr` arrived in this release.
 const OLDEST_KERNEL: (u32, u32) = (5, 12);
 
@@ -82,7 +80,9 @@ pub fn namespace_bans() -> Vec<NamespaceBan> {
     let closed = switches.into_iter().filter(|(name, _)| sysctl(name) == Some(0));
     let has_profile =
         std::fs::read_to_string("/proc/self/attr/apparmor/current").is_ok_and(|label| label.trim() != "unconfined");
-    let is_restricted = sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1) && !has_profile;
+    let is_restricted = sysctl("kernel.apparmor_restrict_unprivileged_userns") == Some(1)
+        && !has_profile
+        && !rustix::process::geteuid().is_root();
     let apparmor = is_restricted.then_some(NamespaceBan::AppArmor);
     closed.map(|(name, value)| NamespaceBan::Sysctl { name, value }).chain(apparmor).collect()
 }

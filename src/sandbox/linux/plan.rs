@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 /// A writable mount that Landlock does not grant. A refused write to it proves that Landlock is on.
 pub const CANARY: &str = "/dev/.landlock-canary";
-pub const HOSTNAME: &str = "realm";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {

@@ -2,14 +2,14 @@
 
 use super::cgroup::{Cgroup, Controller};
 use super::host::HostFeatures;
-use super::plan::{CANARY, HOSTNAME, Isolation, Mount, MountKind, Plan};
+use super::plan::{CANARY, Isolation, Mount, MountKind, Plan};
 use crate::policy::Limits;
 use crate::protocol::denial::Rule;
 use crate::protocol::guard::{Action, Guard};
 use crate::protocol::runner::{ProcessLimits, RESOLVER, RUNNER_THREADS, Restriction};
 use crate::sandbox::backend::{Provisions, StandardFolders, SystemSource};
 use crate::sandbox::layout::{Layout, Permission, Unlisted};
-use crate::sandbox::paths::{HOST_SOCKETS, PRIVATE_TMP, REALM_FOLDER, RUNNER};
+use crate::sandbox::paths::{HOST_SOCKETS, HOSTNAME, PRIVATE_TMP, REALM_FOLDER, RUNNER};
 use std::path::{Path, PathBuf};
 
 const TEMPORARY_MIB: u64 = 4096;

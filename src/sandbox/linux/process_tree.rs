@@ -107,5 +107,5 @@ fn start_time(pid: Pid) -> Option<u64> {
 /// Any process can give itself a job leader's words, so its program is checked too.
 fn is_this_program(pid: Pid) -> bool {
     let identity = |path: &str| rustix::fs::stat(path).ok().map(|found| (found.st_dev, found.st_ino));
-    identity(&format!("/proc/{pid}/exe")) == identity(super::host::THIS_PROGRAM)
+    identity(&format!("/proc/{pid}/exe")) == identity(crate::sandbox::paths::THIS_PROGRAM)
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub struct MissingGitFiles {
     /// Real paths, at which nothing existed when the command started.
-    pub(super) paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     pub(super) work_tree: PathBuf,
     pub(super) git_folders: GitFolders,
 }

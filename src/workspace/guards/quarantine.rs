@@ -5,7 +5,7 @@ use crate::protocol::error::plain;
 use crate::protocol::text::{hex, timestamp};
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir};
-use crate::sys::file::rename_to_new;
+use crate::sys::rename::rename_to_new;
 use rustix::fs::{FileType, Mode};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -80,7 +80,7 @@ pub fn move_to(parent: &Dir, name: &Path, destination: &Path) -> io::Result<()> 
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
         renamed => return renamed,
     }
-    let copied = copy(parent, name, destination).and_then(|()| Ok(rustix::fs::syncfs(std::fs::File::open(folder)?)?));
+    let copied = copy(parent, name, destination).and_then(|()| dir::sync_filesystem(folder));
     if let Err(error) = copied {
         if error.kind() != io::ErrorKind::AlreadyExists {
             best_effort(dir::remove_tree(destination), "half a copy only takes room");

@@ -4,7 +4,7 @@ use super::version::{self, Content, Kind, Version};
 use crate::protocol::text::hex;
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, unrooted};
-use crate::sys::file::{lacks_rename_flag, rename_to_unused};
+use crate::sys::rename::{lacks_rename_flag, rename_to_unused};
 use crate::workspace::guards::quarantine;
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -132,7 +132,7 @@ fn exchange(parent: &Dir, new: &Path, name: &Path) -> io::Result<Option<PathBuf>
         Ok(()) => Ok(Some(new.into())),
         Err(errno) if errno == Errno::NOENT || lacks_rename_flag(errno) => {
             let displaced = take_out(parent, name, aside_name()?)?;
-            crate::sys::file::rename_to_new(parent, new, parent, name).map(|()| displaced)
+            crate::sys::rename::rename_to_new(parent, new, parent, name).map(|()| displaced)
         }
         Err(errno) => Err(errno.into()),
     }

@@ -19,7 +19,7 @@ part "the boundary, from a login" -- verifier::the_whole verifier::missing_landl
   stock_kernel::direct_connections
 part "limits, from a login" -- systemd:: boundary::limits_are
 part "features" -- history::each_call_that undo_safety::a_renamed_folder_is held::accept_puts_one \
-  private_git::tracking_is dotenv::a_stand_in_has inspection::only_a_host_with grants::a_running_process \
+  private_git::tracking_is dotenv::a_stand_in_has placeholders::only_the_bound_host grants::a_running_process \
   grants::a_socket_is_reached long_lived::the_users_edits forks::a_fork_is_at fork_files::a_folder_is_renamed_within \
   fork_apply::a_rename_on_one
 
@@ -68,7 +68,7 @@ for runtime in /usr/bin/crun /usr/local/bin/runc; do
 done
 
 # These change the machine's settings, so no other test runs beside one.
-for test in doctor_fix::apparmor doctor_fix::inotify doctor_fix::subordinate; do
+for test in doctor_fix::inotify doctor_fix::apparmor doctor_fix::subordinate; do
   part "doctor --fix" -- "$test"
 done
 

@@ -50,6 +50,7 @@ pub fn choose(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<AnyBackend> {
         return match request.name {
             BackendName::Auto | BackendName::Native => Ok(AnyBackend::Native(Native)),
             BackendName::Bwrap => Bubblewrap::find(user).map(AnyBackend::Bubblewrap),
+            BackendName::Seatbelt => Err(crate::sandbox::macos::no_sessions()),
             name => Err(Code::SchemaInvalid.with(format_args!("`backend: {name}` needs an `image`"))),
         };
     };

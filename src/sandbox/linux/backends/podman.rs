@@ -16,8 +16,8 @@ use crate::sandbox::backend::{
 };
 use crate::sandbox::linux::cgroup::{CPU_PERIOD, Controller, cpu_quota};
 use crate::sandbox::linux::namespaces::Namespaces;
-use crate::sandbox::linux::plan::{HOSTNAME, Isolation, Plan};
-use crate::sandbox::paths::RUNNER;
+use crate::sandbox::linux::plan::{Isolation, Plan};
+use crate::sandbox::paths::{HOSTNAME, RUNNER};
 use crate::sandbox::spec::UserContext;
 use crate::services::budget::StartBudget;
 use crate::sys::subprocess;

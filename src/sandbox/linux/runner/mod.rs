@@ -99,7 +99,7 @@ struct Prepared {
 
 fn prepare(setup: &Setup, network: Channel, monitor: Option<OwnedFd>, env: &Env) -> Result<Prepared> {
     let exits = Signals::catch(&[libc::SIGCHLD]).doing("watch for exits")?;
-    sys::process::raise_descriptor_limit().doing("raise the descriptor limit")?;
+    sys::raise_descriptor_limit().doing("raise the descriptor limit")?;
     let commands = ProcessTable::new(setup.limits).doing("prepare for commands")?;
     lockdown::apply(setup)?;
     // A thread inherits the restrictions of the one that starts it, so the network thread comes after them.

@@ -2,7 +2,7 @@
 //!
 //! Names that are not allowed get one too, so that the refusal comes at `connect`, when the port is known.
 
-use crate::sandbox::linux::plan::HOSTNAME;
+use crate::sandbox::paths::HOSTNAME;
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use std::collections::HashMap;

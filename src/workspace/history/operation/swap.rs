@@ -7,7 +7,8 @@
 use super::folders::{Folders, open_own_file};
 use super::step::{Kept, holding_name, is_passing, names_beside};
 use crate::sys::dir::{self, Dir, STAGING_PREFIX};
-use crate::sys::file::{is_open_for_writing, lacks_rename_flag, rename_to_new, rename_to_unused};
+use crate::sys::file::is_open_for_writing;
+use crate::sys::rename::{lacks_rename_flag, rename_to_new, rename_to_unused};
 use crate::workspace::history::cause::GroupId;
 use crate::workspace::history::faults;
 use crate::workspace::history::node::{Node, Shape};

@@ -7,7 +7,7 @@ use crate::policy::dotenv;
 use crate::protocol::control::Env;
 use crate::protocol::runner::is_proxy_variable;
 use crate::protocol::text::shell_word;
-use crate::sandbox::CERTIFICATE_VARIABLES;
+use crate::sandbox::discover::toolchains::CERTIFICATE_VARIABLES;
 use crate::services::audit::redact;
 use std::collections::BTreeMap;
 

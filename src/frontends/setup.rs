@@ -1,7 +1,8 @@
 //! `realm link`, `completions` and `man`.
 
 use crate::frontends::args::Cli;
-use crate::frontends::{own_path, print};
+use crate::frontends::invocation::own_path;
+use crate::frontends::print;
 use crate::protocol::error::Context;
 use crate::protocol::{Code, Result};
 use clap::CommandFactory;
