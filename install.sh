@@ -23,12 +23,13 @@ main() {
   }
 
   [ -n "$url" ] || fail "set REALM_RELEASE_URL to the address of a release"
-  [ "$(uname -s)" = Linux ] || fail "Realm runs only on Linux"
-  case $(uname -m) in
-    x86_64 | amd64) asset=realm-x86_64-linux ;;
-    aarch64 | arm64) asset=realm-aarch64-linux ;;
-    *) fail "there is no release for $(uname -m)" ;;
+  case $(uname -sm) in
+    "Linux x86_64" | "Linux amd64") asset=realm-x86_64-linux ;;
+    "Linux aarch64" | "Linux arm64") asset=realm-aarch64-linux ;;
+    "Darwin arm64") asset=realm-aarch64-macos ;;
+    *) fail "there is no release for $(uname -sm)" ;;
   esac
+  checksum() { if [ "$(uname -s)" = Darwin ]; then shasum -a 256 "$1"; else sha256sum "$1"; fi; }
 
   # The staging folder is on the destination's filesystem, so that the last step is one rename.
   mkdir -p "$folder"
@@ -36,8 +37,9 @@ main() {
   trap 'rm -rf "$staging"' EXIT
   trap 'exit 1' HUP INT TERM
   download SHA256SUMS
+  grep -q "  $asset\$" "$staging/SHA256SUMS" || fail "this release has no $asset"
   download "$asset"
-  grep -qxF "$(cd "$staging" && sha256sum "$asset")" "$staging/SHA256SUMS" || fail "the checksum of $asset is wrong"
+  grep -qxF "$(cd "$staging" && checksum "$asset")" "$staging/SHA256SUMS" || fail "the checksum of $asset is wrong"
   chmod 755 "$staging/$asset"
   version=$("$staging/$asset" --version) || fail "$asset does not run here"
   mv -f "$staging/$asset" "$folder/realm"

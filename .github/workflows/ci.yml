@@ -22,9 +22,35 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
+  # The only place where the macOS backend meets a Mac. Its binary exists only if these tests have passed against it.
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: Swatinem/rust-cache@v2
+      - name: Build it, with the version that it would be released as
+        run: |
+          version=$(.ci/next-version)
+          [ -z "$version" ] || sed -i '' "1,/^version = /s/^version = .*/version = \"$version\"/" Cargo.toml
+          cargo update --workspace
+          cargo build --locked --release
+      - name: Run the table of settings, and the backend's other tests
+        env:
+          REALM_TEST_BINARY: ${{ github.workspace }}/target/aarch64-apple-darwin/release/realm
+          REALM_TEST_STRICT: none
+        run: cargo test --locked --test seatbelt
+      - uses: actions/upload-artifact@v4
+        with:
+          name: macos
+          path: target/aarch64-apple-darwin/release/realm
+
+  # If only the macOS job has failed, the release goes ahead without its binary.
   release:
-    if: github.event_name == 'push'
-    needs: verify
+    if: ${{ !cancelled() && github.event_name == 'push' && needs.verify.result == 'success' }}
+    needs: [verify, macos]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     concurrency: release
@@ -50,9 +76,15 @@ jobs:
         run: |
           sed -i "0,/^version = .*/s//version = \"$VERSION\"/" Cargo.toml
           cargo update --workspace
+          npm --prefix sdk pkg set "version=$VERSION"
           git-cliff --config .ci/cliff.toml --tag "v$VERSION" --output CHANGELOG.md
           git-cliff --config .ci/cliff.toml --tag "v$VERSION" --unreleased --strip all --output "$RUNNER_TEMP/notes.md"
-      - name: Build static binaries
+      - uses: actions/download-artifact@v4
+        if: env.VERSION != '' && needs.macos.result == 'success'
+        with:
+          name: macos
+          path: ${{ runner.temp }}/macos
+      - name: Build static binaries, and the Node library
         if: env.VERSION != ''
         env:
           CARGO_TARGET_AARCH64_UNKNOWN_LINUX_MUSL_LINKER: rust-lld
@@ -61,8 +93,11 @@ jobs:
           for architecture in x86_64 aarch64; do
             rustup target add "$architecture-unknown-linux-musl"
             cargo build --locked --release --target "$architecture-unknown-linux-musl"
-            binaries+=("$architecture=target/$architecture-unknown-linux-musl/release/realm")
+            binaries+=("$architecture-linux=target/$architecture-unknown-linux-musl/release/realm")
           done
+          [ ! -e "$RUNNER_TEMP/macos/realm" ] || binaries+=("aarch64-macos=$RUNNER_TEMP/macos/realm")
+          mkdir "$RUNNER_TEMP/release"
+          npm pack ./sdk --pack-destination "$RUNNER_TEMP/release"
           .ci/package "$RUNNER_TEMP/release" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/v$VERSION" "${binaries[@]}"
       - name: Run the suite against the binary that will be published
         if: env.VERSION != ''
@@ -82,7 +117,7 @@ jobs:
           git push --atomic origin HEAD:main "v$VERSION"
           gh release create "v$VERSION" --verify-tag --notes-file "$RUNNER_TEMP/notes.md" "$RUNNER_TEMP"/release/* LICENSE NOTICE
       - name: Gather the manual
-        run: git archive --prefix=site/ HEAD README.md CHANGELOG.md AGENTS.md LICENSE NOTICE docs policy | tar x
+        run: git archive --prefix=site/ HEAD README.md CHANGELOG.md AGENTS.md LICENSE NOTICE docs policy sdk/README.md | tar x
       - uses: actions/jekyll-build-pages@v1
         with:
           source: site

@@ -18,7 +18,7 @@ chmod +x "$folder/bin/podman"
 # The image holds these Debian packages as this machine has them, and whatever they depend on.
 packages=(base-files bash bsdutils coreutils curl dash default-jdk-headless diffutils findutils gcc git git-lfs grep
   gzip hostname iproute2 less libc-bin libc6-dev make mawk ncurses-base ncurses-bin nodejs npm openssh-client procps python3
-  python3-pip python3-venv sed socat tar util-linux vim zsh)
+  libstdc++6 python3-pip python3-venv sed socat tar util-linux vim zsh)
 for program in java javac; do
   packages+=("$(dpkg -S "$(readlink -f "/usr/bin/$program")" | cut -d: -f1)")
 done
@@ -28,6 +28,12 @@ installed=$(dpkg-query -W -f '${Package}\n' | sort -u)
   printf '%s\n' /bin /sbin /lib /lib64 /etc/{passwd,group,ld.so.cache}
   find /etc/alternatives /etc/java-* /usr/lib/node_modules 2> /dev/null || true
   find /usr/bin -lname '/etc/alternatives/*'
+  # Node.js may come from no package, as on GitHub's runners, which have it in /usr/local.
+  for program in node npm npx; do
+    found=$(command -v "$program")
+    printf '%s\n' "$found" "$(readlink -f "$found")"
+  done
+  find "$(dirname "$(readlink -f "$(command -v npm)")")/.." -print0 | xargs -0 realpath --no-symlinks
   comm -12 <(echo "$wanted") <(echo "$installed") | xargs dpkg -L | grep '^/' | sed -E 's#^/(s?bin|lib|lib64)/#/usr/\1/#'
 } | grep -vE '^/(\.|usr/share/(doc|man|locale|info)/.*|.*/jmods/.*)$' | sort -u | cut -c2- |
   tar -C / --create --no-recursion --ignore-failed-read --warning=no-failed-read --files-from - |

@@ -145,7 +145,7 @@ fn the_installer_installs_a_whole_release_or_nothing_and_the_ci_recipe_works() {
         stream.write_all(&body)
     });
     world.set("RELEASE", format!("http://127.0.0.1:{port}"));
-    world.host(&format!("'{ROOT}/.ci/package' ../release $RELEASE $(uname -m)=$R")).ok();
+    world.host(&format!("'{ROOT}/.ci/package' ../release $RELEASE $(uname -m)-linux=$R")).ok();
     for (fault, words) in [("cut", "could not download"), ("altered", "checksum")] {
         world.host(&format!("curl -fsS $RELEASE/install.sh | REALM_RELEASE_URL=$RELEASE/{fault} sh")).fails_with(words);
     }
