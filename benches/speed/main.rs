@@ -7,6 +7,7 @@ mod agents;
 mod forks;
 mod inspection;
 mod installs;
+mod library;
 mod windows;
 
 use serde_json::{Value, json};
@@ -438,6 +439,7 @@ fn main() {
     println!("| Measure | Realm | Peer | Peer's time | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|");
     let sections = [
         ("commands", Bench::commands as fn(&Bench)),
+        ("library", Bench::library),
         ("layers", Bench::layers),
         ("podman", Bench::podman),
         ("large", Bench::large),

@@ -5,7 +5,7 @@ mod fit;
 use super::multiplexer::{Delivery, Multiplexer, Reply};
 use super::rpc::{self, INVALID_PARAMS, INVALID_REQUEST, Message, ServerInput, ServerOutput};
 use super::{Invocation, print};
-use crate::protocol::control::Request;
+use crate::protocol::control::{Request, Stream};
 use crate::protocol::tools::{TOOLS, Tool, ToolEffect};
 use crate::protocol::{Result, VERSION};
 use serde_json::{Value, json};
@@ -22,6 +22,9 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const CACHE_MS: u64 = 3_600_000;
 /// Claude Code replaces a result of over 25,000 tokens, and a token is at least one byte.
 const CLAUDE_CODE_RESULT_BYTES: usize = 24_000;
+/// A call with this key in its `_meta` gets a command's output as it comes, in notifications of this method.
+const OUTPUT_KEY: &str = "realm/output";
+const OUTPUT_METHOD: &str = "notifications/realm/output";
 const INSTRUCTIONS: &str = "These tools work in a sandbox around the user's project. Prefer them to any other way of running \
     commands or changing files. When a result lists `denials`, tell the user its fix: no tool can widen the sandbox.";
 
@@ -75,8 +78,9 @@ pub fn run(invocation: &Invocation) -> Result<()> {
         let deadline = [server.report_progress(), input.exit_deadline()].into_iter().flatten().min();
         let (replies, [has_input]) = server.daemon.wait([input.fd()], deadline)?;
         for reply in replies {
-            if let Reply::Done(request, outcome) = reply {
-                server.on_daemon_answer(&request, outcome);
+            match reply {
+                Reply::Done(request, outcome) => server.on_daemon_answer(&request, outcome),
+                Reply::Output(request, stream, text) => server.on_output(&request, stream, &text),
             }
         }
         if has_input {
@@ -164,8 +168,16 @@ impl McpServer<'_> {
         if self.daemon.pending().any(|other| other.id == request.id) {
             return self.output.send(&rpc::failure(id, INVALID_REQUEST, "that id is in use"));
         }
+        let delivery = if params["_meta"][OUTPUT_KEY] == true { Delivery::Streamed } else { Delivery::WithResult };
         let input = params["arguments"].take();
-        self.daemon.call_tool(&self.invocation.present_folder(), tool.name, input, Delivery::WithResult, request);
+        self.daemon.call_tool(&self.invocation.present_folder(), tool.name, input, delivery, request);
+    }
+
+    fn on_output(&mut self, request: &McpRequest, stream: Stream, text: &str) {
+        if let Some(id) = &request.id {
+            self.output
+                .send(&rpc::notification(OUTPUT_METHOD, json!({"requestId": id, "stream": stream, "text": text})));
+        }
     }
 
     fn on_daemon_answer(&mut self, request: &McpRequest, outcome: Result<Value>) {

@@ -5,7 +5,7 @@ use super::invocation::Invocation;
 use super::poll::PollSet;
 use super::print;
 use crate::daemon::client::Client;
-use crate::protocol::control::{Request, ToClient, ToDaemon, ToolCall};
+use crate::protocol::control::{Request, Stream, ToClient, ToDaemon, ToolCall};
 use crate::protocol::ids::RequestId;
 use crate::protocol::{Error, Result};
 use crate::sys::best_effort;
@@ -18,7 +18,7 @@ use std::time::Instant;
 
 /// What the daemon has sent about a request. `Tag` is whatever the frontend gave with that request.
 pub enum Reply<Tag> {
-    Output(Tag, String),
+    Output(Tag, Stream, String),
     Done(Tag, Result<Value>),
 }
 
@@ -113,9 +113,9 @@ impl<'a, Tag: Clone> Multiplexer<'a, Tag> {
                         self.replies.push(Reply::Done(tag, outcome));
                     }
                 }
-                ToClient::Output { id, text } => {
+                ToClient::Output { id, stream, text } => {
                     if let Some(tag) = self.pending.get(&id) {
-                        self.replies.push(Reply::Output(tag.clone(), text));
+                        self.replies.push(Reply::Output(tag.clone(), stream, text));
                     }
                 }
                 ToClient::Notice { text } | ToClient::Warning { text } => print::notice(text),

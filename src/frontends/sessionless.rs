@@ -6,7 +6,7 @@ use super::invocation::Invocation;
 use super::{doctor, run, setup};
 use crate::protocol::Result;
 use crate::protocol::control::Env;
-use crate::sandbox::macos::no_sessions;
+use crate::sandbox::spec::no_sessions;
 use clap::Parser;
 use std::ffi::OsString;
 

@@ -42,7 +42,7 @@ impl Env {
 
 /// What a client and a daemon must agree on: the release, and the revision of these frames. Builds from source all
 /// have the same release number, so raise the revision whenever one side comes to rely on a new frame.
-pub const PROTOCOL_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol.8");
+pub const PROTOCOL_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol.9");
 
 /// A client's first frame, and the body of `ToClient::Mismatch`. Every version must be able to read both, so neither
 /// may ever change shape.
@@ -285,6 +285,14 @@ pub struct HostToolVerdict {
     pub warning: Option<String>,
 }
 
+/// One of a command's two outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToClient {
     /// The daemon is another version, and closes the connection.
@@ -314,6 +322,7 @@ pub enum ToClient {
     },
     Output {
         id: RequestId,
+        stream: Stream,
         text: String,
     },
     /// Something that the user should be told.

@@ -5,11 +5,11 @@ use crate::policy::image::PinnedImage;
 use crate::policy::paths::PathRules;
 use crate::policy::run_settings::HostServices;
 use crate::policy::{EnvPolicy, Limits};
-use crate::protocol::Code;
 use crate::protocol::control::Env;
 use crate::protocol::denial::{Rule, SettingsKind};
 use crate::protocol::guard::Guard;
 use crate::protocol::state::{Backend as BackendName, Mode};
+use crate::protocol::{Code, Error};
 use std::path::{Path, PathBuf};
 
 pub struct Spec<'a> {
@@ -41,6 +41,13 @@ pub struct SharedMount {
 
 /// The cause of a failed launch that would succeed with no `SharedMount`.
 pub const CANNOT_SHARE: Code = Code::UnsupportedSetting;
+
+/// The answer to a `Visibility::Workspace`, or any command that would need one, where Seatbelt is the backend.
+pub fn no_sessions() -> Error {
+    Code::UnsupportedPlatform
+        .with("on macOS, and with `backend: seatbelt`, only `run`, `wrap` and `doctor` work; nothing was run")
+        .fix("use `realm run --settings FILE -- COMMAND`, or run Realm in a Linux virtual machine")
+}
 
 #[derive(Clone, Copy)]
 pub struct BackendRequest<'a> {

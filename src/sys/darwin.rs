@@ -9,11 +9,6 @@ use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::path::{Component, Path};
 
-pub fn fill_random(bytes: &mut [u8]) {
-    // SAFETY: the call writes that many bytes, and cannot fail.
-    unsafe { libc::arc4random_buf(bytes.as_mut_ptr().cast(), bytes.len()) }
-}
-
 /// Opens `path` below `folder`, through no symlink.
 pub fn open_beneath(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {

@@ -38,7 +38,10 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     #[cfg(target_os = "linux")]
     rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())?;
     #[cfg(target_os = "macos")]
-    darwin::fill_random(&mut bytes);
+    // SAFETY: the call writes that many bytes, and cannot fail.
+    unsafe {
+        libc::arc4random_buf(bytes.as_mut_ptr().cast(), N);
+    }
     Ok(bytes)
 }
 

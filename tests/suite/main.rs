@@ -41,6 +41,7 @@ mod host_runs;
 mod hosts;
 mod inspection;
 mod json_limits;
+mod library;
 mod lived_in;
 mod logins;
 mod long_lived;

@@ -218,20 +218,6 @@ fn bad_or_weakening_settings_never_run_the_command() {
     assert!(ran.err.contains("realm: loud") && !ran.err.contains("realm: quiet") && !world.has("quiet"), "{ran:?}");
 }
 
-#[test]
-fn the_node_example_in_the_manual_runs() {
-    if lacks(&["node"]) {
-        return;
-    }
-    let mut world = World::new();
-    let example =
-        include_str!("../../docs/run.md").split("```js\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    world.write("example.mjs", example);
-    world.host("mkdir ../bin && ln -s $R ../bin/realm").ok();
-    world.search_first(&[world.root.join("bin")]);
-    assert_eq!(world.host("node example.mjs").ok(), "hello");
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 

@@ -1,7 +1,8 @@
 //! One command, from its start until its result has been reported.
 
 use super::capture::{self, Capture, Reading};
-use crate::daemon::reactor::{EventSource, Poller, Stream};
+use crate::daemon::reactor::{EventSource, Poller};
+use crate::protocol::control::Stream;
 use crate::protocol::denial::{Denial, Rule};
 use crate::protocol::error::Context;
 use crate::protocol::ids::CallId;

@@ -3,7 +3,8 @@
 use super::capture::Reading;
 use super::command::Command;
 use crate::daemon::calls::Calls;
-use crate::daemon::reactor::{EventSource, Poller, Stream, WatchedChannel};
+use crate::daemon::reactor::{EventSource, Poller, WatchedChannel};
+use crate::protocol::control::Stream;
 use crate::protocol::control::ToClient;
 use crate::protocol::denial::{Denial, Rule};
 use crate::protocol::error::Context;
@@ -72,7 +73,7 @@ impl Commands {
         let Some(command) = self.table.get_mut(&id) else { return };
         let (text, reading) = command.read(stream);
         if !text.is_empty() {
-            calls.send(id, |id| ToClient::Output { id, text }, Vec::new());
+            calls.send(id, |id| ToClient::Output { id, stream, text }, Vec::new());
         }
         if reading == Reading::Unfinished {
             self.poller.report_again(EventSource::Output(id, stream));

@@ -7,7 +7,7 @@ mod thread;
 mod watched_channel;
 
 pub use mailbox::{Mailbox, Waker};
-pub use poller::{EventSource, Poller, Stream};
+pub use poller::{EventSource, Poller};
 pub use queues::FolderQueues;
 pub use thread::TaskThread;
 pub use watched_channel::WatchedChannel;

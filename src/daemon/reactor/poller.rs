@@ -1,6 +1,7 @@
 //! The descriptors that the event loop waits on, and what each stands for.
 
 use crate::daemon::ids::{ClientId, DrainId, SessionKey};
+use crate::protocol::control::Stream;
 use crate::protocol::ids::CallId;
 use crate::sys::best_effort;
 use mio::unix::SourceFd;
@@ -10,12 +11,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EventSource {

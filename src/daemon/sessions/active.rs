@@ -9,11 +9,12 @@ use crate::daemon::calls::operation::{Approval, CommandRequest, Output, label_of
 use crate::daemon::calls::stage::Stage;
 use crate::daemon::commands::{Agents, Command, Commands, Drains, Jobs};
 use crate::daemon::ids::SessionKey;
-use crate::daemon::reactor::{EventSource, Poller, Stream};
+use crate::daemon::reactor::{EventSource, Poller};
 use crate::egress::Egress;
 use crate::egress::broker::Broker;
 use crate::policy::Policy;
 use crate::protocol::agent::{AgentEvent, AgentFeedback, AgentId};
+use crate::protocol::control::Stream;
 use crate::protocol::control::ToClient;
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;

@@ -70,7 +70,7 @@ pub fn run(invocation: &Invocation) -> Result<()> {
         let (replies, [has_input]) = agent.daemon.wait([input.fd()], input.exit_deadline())?;
         for reply in replies {
             match reply {
-                Reply::Output(request, text) => agent.on_output(&request, &text),
+                Reply::Output(request, _, text) => agent.on_output(&request, &text),
                 Reply::Done(request, outcome) => agent.on_daemon_answer(&request, outcome),
             }
         }

@@ -10,7 +10,7 @@ use crate::protocol::runner::{MAX_RUNNER_FRAME, Spawn};
 use crate::protocol::state::Backend;
 use crate::protocol::text::hex;
 use crate::protocol::{Code, Result};
-use crate::sandbox::spec::{Spec, UserContext, Visibility};
+use crate::sandbox::spec::{Spec, UserContext, Visibility, no_sessions};
 use crate::sys::channel::Channel;
 use crate::sys::{self, best_effort, subprocess};
 use std::net::{Ipv4Addr, TcpListener};
@@ -41,7 +41,7 @@ pub(super) fn system_program(name: &str, user: UserContext<'_>) -> Result<PathBu
 
 /// Returns the sandbox, and the listener to which it may connect. `stderr` becomes the command's.
 pub fn launch(spec: &Spec<'_>, stderr: Stdio) -> Result<(Sandbox, TcpListener)> {
-    let Visibility::Host(request) = &spec.visibility else { return Err(super::no_sessions()) };
+    let Visibility::Host(request) = &spec.visibility else { return Err(no_sessions()) };
     if !matches!(spec.backend.name, Backend::Auto | Backend::Seatbelt) || spec.backend.image.is_some() {
         let error =
             Code::UnsupportedPlatform.with("config.json asks for a backend or an image that macOS does not have");

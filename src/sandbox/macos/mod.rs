@@ -12,12 +12,3 @@ mod profile;
 pub mod runner;
 mod self_test;
 pub mod system_log;
-
-use crate::protocol::{Code, Error};
-
-/// The answer to every command that needs a session.
-pub fn no_sessions() -> Error {
-    Code::UnsupportedPlatform
-        .with("on macOS, and with `backend: seatbelt`, only `run`, `wrap` and `doctor` work; nothing was run")
-        .fix("use `realm run --settings FILE -- COMMAND`, or run Realm in a Linux virtual machine")
-}

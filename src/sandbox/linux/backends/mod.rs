@@ -15,7 +15,7 @@ use crate::policy::programs::trusted_program;
 use crate::protocol::state::Backend as BackendName;
 use crate::protocol::{Code, Result};
 use crate::sandbox::backend::Backend;
-use crate::sandbox::spec::Spec;
+use crate::sandbox::spec::{Spec, no_sessions};
 use crate::services::budget::StartBudget;
 use bubblewrap::Bubblewrap;
 use native::Native;
@@ -50,7 +50,7 @@ pub fn choose(spec: &Spec<'_>, budget: StartBudget<'_>) -> Result<AnyBackend> {
         return match request.name {
             BackendName::Auto | BackendName::Native => Ok(AnyBackend::Native(Native)),
             BackendName::Bwrap => Bubblewrap::find(user).map(AnyBackend::Bubblewrap),
-            BackendName::Seatbelt => Err(crate::sandbox::macos::no_sessions()),
+            BackendName::Seatbelt => Err(no_sessions()),
             name => Err(Code::SchemaInvalid.with(format_args!("`backend: {name}` needs an `image`"))),
         };
     };
