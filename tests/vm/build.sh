@@ -32,7 +32,7 @@ if [ "$architecture" = amd64 ]; then
   ln -s ../job.service "$units/multi-user.target.wants"
   kernels=(bookworm:6.1 trixie:6.12)
 else
-  fetch trixie root extract "${tools[@]}" base-files coreutils dash diffutils findutils grep hostname mount sed
+  fetch trixie root extract "${tools[@]}" base-files coreutils dash diffutils findutils grep hostname libc-bin mount sed
   printf 'root:x:0:0::/:/bin/bash\ntester:x:1000:1000::/var/tmp:/bin/bash\n' > root/etc/passwd
   printf 'root:x:0:\ntester:x:1000:\n' > root/etc/group
   ln -s /usr/local/sbin/job root/sbin/init
