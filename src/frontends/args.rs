@@ -585,6 +585,9 @@ pub enum PolicyCommand {
 
 #[derive(Args, Debug)]
 pub struct DoctorArgs {
+    /// List every check, and not only those worth knowing about
+    #[arg(short, long)]
+    pub verbose: bool,
     /// Show each change to the host that would help, and make it with sudo if you agree
     #[arg(long)]
     pub fix: bool,

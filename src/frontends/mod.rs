@@ -8,6 +8,7 @@ mod daemon_command;
 mod doctor;
 mod failure;
 mod forks;
+mod help;
 pub mod hooks;
 mod install;
 mod invocation;

@@ -2,6 +2,7 @@
 
 pub mod args;
 pub mod failure;
+pub mod help;
 pub mod invocation;
 pub mod print;
 pub mod run;

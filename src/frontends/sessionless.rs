@@ -3,11 +3,10 @@
 use super::args::{Cli, CliCommand};
 use super::failure::OnFailure;
 use super::invocation::Invocation;
-use super::{doctor, run, setup};
+use super::{doctor, help, run, setup};
 use crate::protocol::Result;
 use crate::protocol::control::Env;
 use crate::sandbox::spec::no_sessions;
-use clap::Parser;
 use std::ffi::OsString;
 
 /// With any other status, an agent host would take a hook's failure for consent.
@@ -15,7 +14,7 @@ const HOOK_REFUSES: u8 = 2;
 
 /// Returns the exit status.
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
-    let Cli { global, command } = Cli::parse_from(arguments);
+    let Cli { global, command } = help::parse(arguments);
     let on_failure = OnFailure::of(&command, &global);
     let is_hook = matches!(command, CliCommand::Hook { .. } | CliCommand::OmpHook);
     let invocation = if global.fork.is_some() { Err(no_sessions()) } else { Invocation::new("cli", env, global) };
@@ -28,7 +27,7 @@ pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
 fn dispatch(command: CliCommand, invocation: Result<Invocation>) -> Result<u8> {
     match command {
         CliCommand::Run(args) => return run::run(&invocation?, &args),
-        CliCommand::Doctor(_) => return Ok(doctor::seatbelt::run(&invocation?)),
+        CliCommand::Doctor(args) => return Ok(doctor::seatbelt::run(&invocation?, &args)),
         CliCommand::Wrap(args) => run::wrap(&invocation?, args)?,
         CliCommand::Link => setup::link()?,
         CliCommand::Completions { shell } => setup::completions(shell),

@@ -23,6 +23,8 @@ fn every_command_has_examples_that_parse() {
 #[test]
 fn usage_errors_closed_pipes_completions_and_man_pages() {
     let world = World::new();
+    assert!(world.realm(&["--help"]).ok().contains("\n\nWork inside:\n  claude "));
+    assert!(world.realm(&["undo", "--help"]).ok().starts_with("Take back"));
     assert_eq!(world.realm(&["stauts"]).fails_with("status").code, 2);
     assert_eq!(
         world.host("for c in 'policy schema' 'completions zsh' doctor --help; do $R $c | true; done 2>&1").ok(),
@@ -37,6 +39,11 @@ fn doctor_tries_a_sandbox_and_starts_no_daemon() {
     let report = world.realm(&["doctor", "--json"]).json();
     assert_eq!((&report["ok"], &report["errors"]), (&true.into(), &serde_json::json!([])));
     assert_eq!(world.host("ls ~/.local/state/realm").ok(), "");
+    let passed = |flags: &[&str]| {
+        world.realm(&[&["doctor"], flags].concat()).ok().lines().filter(|line| line.starts_with("ok")).count()
+    };
+    let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["status"] == "ok").count();
+    assert_eq!((passed(&[]), passed(&["--verbose"])), (3, checks));
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn inotify_watches_are_raised_only_with_consent() {
     }
     assert_eq!(world.host(watches).ok(), "8192");
 
-    assert!(answer(&world, "y\n").ok().contains("ok   inotify"));
+    assert!(!answer(&world, "y\n").ok().split_once("Checking again").unwrap().1.contains("inotify"));
     assert_eq!(world.host(watches).ok(), "524288");
     assert_eq!(world.host("cat /etc/sysctl.d/90-realm.conf").ok(), "fs.inotify.max_user_watches = 524288");
     assert_eq!(world.realm(&["doctor", "--json"]).json()["fixes"], json!([]));

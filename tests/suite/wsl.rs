@@ -67,6 +67,21 @@ fn no_setting_or_grant_opens_the_way_to_windows() {
 }
 
 #[test]
+fn a_windows_drive_on_path_is_not_shown() {
+    let drive = std::env::var("REALM_TEST_WINDOWS_DRIVE");
+    if skips("vm", drive.is_ok()) {
+        return;
+    }
+    let (drive, mut world) = (tempfile::tempdir_in(drive.unwrap()).unwrap(), World::new());
+    world.host(&format!("cp /bin/true {}/tool.exe", drive.path().display())).ok();
+    world.search_first(&[drive.path().into()]);
+    world.in_mount_namespace("$R exec -- tool.exe").ok();
+    world
+        .in_mount_namespace("mount -t tmpfs none /run && mkdir /run/WSL && $R exec -- tool.exe")
+        .fails_with("command not found");
+}
+
+#[test]
 fn a_windows_programs_failure_is_explained() {
     let complaint = "echo '<3>WSL (9 - ) ERROR: UtilBindVsockAnyPort:307: socket failed 1' >&2; exit 1";
     World::new().inside(complaint).fails_with("cannot start a Windows program").fails_with("run it on the host");

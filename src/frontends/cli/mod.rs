@@ -23,12 +23,11 @@ mod undo;
 use super::args::{Cli, CliCommand, HookHost};
 use super::failure::OnFailure;
 use super::invocation::Invocation;
-use super::{acp, agent, doctor, hooks, install, mcp, run, setup, watch};
+use super::{acp, agent, doctor, help, hooks, install, mcp, run, setup, watch};
 use crate::agents::profile;
 use crate::protocol::Result;
 use crate::protocol::control::Env;
 use crate::protocol::fork::Sharing;
-use clap::Parser;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -36,7 +35,7 @@ const SUCCESS: u8 = 0;
 
 /// Returns the exit status.
 pub fn run(arguments: Vec<OsString>, env: Env) -> u8 {
-    let Cli { global, command } = Cli::parse_from(with_agents_arguments_apart(arguments));
+    let Cli { global, command } = help::parse(with_agents_arguments_apart(arguments));
     let on_failure = OnFailure::of(&command, &global);
     let fork = global.fork.clone();
     let invocation =

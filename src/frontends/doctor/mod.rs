@@ -20,7 +20,7 @@ use crate::protocol::{Code, Result};
 use crate::services::anda::Anda;
 use clap::ValueEnum;
 use fix::Consent;
-use report::{Outcome, Remedy, Report};
+use report::{Remedy, Report};
 
 const OFFER: &str = "run `realm doctor --fix`";
 
@@ -35,11 +35,10 @@ pub fn run(invocation: &Invocation, args: &DoctorArgs) -> Result<u8> {
             .fix("leave it out; the JSON has each change in `fixes`"));
     }
     if invocation.settings().is_ok_and(|settings| settings.config.backend == Backend::Seatbelt) {
-        return Ok(seatbelt::run(invocation));
+        return Ok(seatbelt::run(invocation, args));
     }
-    let (mut report, remedies) = examine(invocation);
-    report.0.retain(|check| !args.fix || check.status != Outcome::Ok);
-    let status = report.print(invocation, &remedies);
+    let (report, remedies) = examine(invocation);
+    let status = report.print(invocation, args, &remedies);
     if args.fix && fix::offer(invocation, &remedies, if args.yes { Consent::Given } else { Consent::Ask })? {
         return examine_anew(invocation);
     }
@@ -78,7 +77,7 @@ fn examine(invocation: &Invocation) -> (Report, Vec<Remedy>) {
             report.warn(remedy.name, &remedy.why, OFFER);
             remedies.push(remedy);
         }
-        None => report.pass("inotify", "changes are followed as they happen"),
+        None => report.pass_quietly("inotify", "changes are followed as they happen"),
     }
     check_git(invocation, &mut report);
     check_daemon(invocation, &mut report);
@@ -98,7 +97,7 @@ fn check_anda(invocation: &Invocation, settings: &Settings, report: &mut Report)
 
 fn check_git(invocation: &Invocation, report: &mut Report) {
     match trusted_program("git", invocation.env(), &[]) {
-        Some(path) => report.pass("git", path.display().to_string()),
+        Some(path) => report.pass_quietly("git", path.display().to_string()),
         None => {
             report.warn("git", "it is not on PATH, so committed files with credential names stay hidden", "install git")
         }
@@ -109,7 +108,7 @@ fn check_daemon(invocation: &Invocation, report: &mut Report) {
     const FIX: &str = "run `realm down --all`";
     match invocation.status(&invocation.dirs.home).map(|status| status.daemon_pid) {
         Ok(Some(pid)) => report.pass("daemon", format!("running as process {pid}")),
-        Ok(None) => report.pass("daemon", "not running; it starts when needed"),
+        Ok(None) => report.pass_quietly("daemon", "not running; it starts when needed"),
         Err(error) if client::is_unreachable(&error) => report.fail("daemon", error, FIX),
         Err(error) => report.warn("daemon", error.summary(), error.fix.as_deref().unwrap_or(FIX)),
     }
@@ -122,7 +121,7 @@ fn check_wiring(invocation: &Invocation, host: AgentHost, report: &mut Report) {
     match install::wiring_of(invocation, host) {
         Ok(Wiring::Current) => report.pass(name, "wired to this Realm"),
         Ok(Wiring::Flawed(flaws)) => flaws.into_iter().for_each(|flaw| report.warn(name, flaw.detail, &flaw.fix)),
-        Ok(Wiring::Absent) => report.pass(name, format!("not wired; to wire it, {fix}")),
+        Ok(Wiring::Absent) => report.pass_quietly(name, format!("not wired; to wire it, {fix}")),
         Ok(Wiring::Stale) => {
             report.warn(name, "its wiring is incomplete, or from another copy or version of Realm", &fix)
         }

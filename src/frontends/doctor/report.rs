@@ -1,5 +1,6 @@
 //! The checks that `realm doctor` has made, each with its outcome.
 
+use crate::frontends::args::DoctorArgs;
 use crate::frontends::invocation::Invocation;
 use crate::frontends::print::{self, GREEN, Paint, RED, YELLOW};
 use crate::protocol::text::printable;
@@ -23,6 +24,15 @@ pub struct Check {
     pub fix: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
+    /// It has passed, and is printed only with `--verbose`.
+    #[serde(skip)]
+    is_routine: bool,
+}
+
+impl Check {
+    fn passed(name: &str, detail: String) -> Self {
+        Self { name: name.into(), status: Outcome::Ok, detail, fix: None, code: None, is_routine: false }
+    }
 }
 
 /// A change to the host that would mend a check.
@@ -49,38 +59,39 @@ pub struct Report(pub Vec<Check>);
 
 impl Report {
     pub fn pass(&mut self, name: &str, detail: impl Into<String>) {
-        self.0.push(Check { name: name.into(), status: Outcome::Ok, detail: detail.into(), fix: None, code: None });
+        self.0.push(Check::passed(name, detail.into()));
+    }
+
+    pub fn pass_quietly(&mut self, name: &str, detail: impl Into<String>) {
+        self.0.push(Check { is_routine: true, ..Check::passed(name, detail.into()) });
     }
 
     pub fn warn(&mut self, name: &str, detail: impl Into<String>, fix: &str) {
-        self.0.push(Check {
-            name: name.into(),
-            status: Outcome::Warning,
-            detail: detail.into(),
-            fix: Some(fix.into()),
-            code: None,
-        });
+        self.0.push(Check { status: Outcome::Warning, fix: Some(fix.into()), ..Check::passed(name, detail.into()) });
     }
 
     pub fn fail(&mut self, name: &str, error: Error, fix: &str) {
         let fix = Some(error.fix.clone().unwrap_or_else(|| fix.into()));
         self.0.push(Check {
-            name: name.into(),
             status: Outcome::Error,
-            detail: error.summary(),
             fix,
             code: Some(error.code),
+            ..Check::passed(name, error.summary())
         });
     }
 
     /// Returns the exit status, which is 1 if any check failed.
-    pub fn print(&self, invocation: &Invocation, fixes: &[Remedy]) -> u8 {
+    pub fn print(&self, invocation: &Invocation, args: &DoctorArgs, fixes: &[Remedy]) -> u8 {
         let errors = self.lines(Outcome::Error);
         let ok = errors.is_empty();
         if invocation.json {
             print::json(DoctorJson { ok, checks: &self.0, errors, warnings: self.lines(Outcome::Warning), fixes });
         } else {
-            self.0.iter().for_each(|check| print_check(check, Paint::new(invocation.env())));
+            let (routine, shown): (Vec<_>, Vec<_>) = self.0.iter().partition(|check| check.is_routine && !args.verbose);
+            shown.into_iter().for_each(|check| print_check(check, Paint::new(invocation.env())));
+            if !routine.is_empty() {
+                print::line(format_args!("{} more checks passed; --verbose lists them", routine.len()));
+            }
         }
         u8::from(!ok)
     }

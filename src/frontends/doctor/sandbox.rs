@@ -43,7 +43,7 @@ pub fn check_sandbox(here: &Invocation, settings: &Settings, report: &mut Report
         Ok(scratch) => scratch,
         Err(error) => return report.fail("state", error, "set XDG_STATE_HOME to a folder that you can write"),
     };
-    report.pass("state", here.dirs.state.display().to_string());
+    report.pass_quietly("state", here.dirs.state.display().to_string());
     match try_sandbox(here, settings, &scratch) {
         Ok(launched) => describe(&launched, settings.policy.mode, report),
         Err(error) => {
@@ -86,7 +86,9 @@ fn describe(launched: &Launched, mode: Mode, report: &mut Report) {
 
 fn check_protection(protection: &Protection, mode: Mode, report: &mut Report) {
     let fix = match protection.name.as_str() {
-        _ if protection.status == Enforcement::Enforced => return report.pass(&protection.name, &protection.why),
+        _ if protection.status == Enforcement::Enforced => {
+            return report.pass_quietly(&protection.name, &protection.why);
+        }
         "cache-layers" => "set XDG_STATE_HOME to a folder on ext4, XFS, Btrfs or tmpfs",
         "transparent-egress" => "use clients that honour HTTP_PROXY",
         "pids-limit" | "memory-limit" | "cpu-limit" => {

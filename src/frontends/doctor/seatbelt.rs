@@ -1,7 +1,7 @@
 //! `realm doctor` under Seatbelt: it runs one command as `realm run` would, self-test included.
 
 use super::report::Report;
-use crate::frontends::args::RunArgs;
+use crate::frontends::args::{DoctorArgs, RunArgs};
 use crate::frontends::invocation::Invocation;
 use crate::frontends::run::job::Job;
 use crate::frontends::run::seatbelt;
@@ -15,7 +15,7 @@ const UNPROVEN: &str = "the seatbelt backend has not yet been run on a Mac by Re
     first, and does not run if that fails";
 
 /// Returns the exit status.
-pub fn run(invocation: &Invocation) -> u8 {
+pub fn run(invocation: &Invocation, args: &DoctorArgs) -> u8 {
     let (mut report, system) = (Report::default(), rustix::system::uname());
     report.pass("platform", format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy()));
     report.warn("backend", UNPROVEN, "docs/macos.md says what was tested");
@@ -24,7 +24,7 @@ pub fn run(invocation: &Invocation) -> u8 {
         Ok(()) => report.pass("sandbox", "it refused a forbidden write, read and connection, and then ran a command"),
         Err(error) => report.fail("sandbox", error, "report it, with the output of `sw_vers`"),
     }
-    report.print(invocation, &[])
+    report.print(invocation, args, &[])
 }
 
 fn try_in_scratch_folder(invocation: &Invocation) -> Result<()> {

@@ -45,7 +45,8 @@ chmod 1777 /mnt/* /mnt/casefold/any-case
 for filesystem in btrfs xfs overlayfs 9p; do
   part "a workspace on $filesystem" "REALM_TEST_FILESYSTEM=/mnt/$filesystem" -- stock_kernel::a_days_work
 done
-part "a workspace that ignores case" REALM_TEST_CASEFOLD=/mnt/casefold/any-case -- wsl::where_case_is_ignored
+part "Windows drives, imitated" REALM_TEST_CASEFOLD=/mnt/casefold/any-case REALM_TEST_WINDOWS_DRIVE=/mnt/9p -- \
+  wsl::where_case_is_ignored wsl::a_windows_drive
 
 # The tests have homes of their own, so this wrapper leads each to the one store.
 cat > /usr/local/bin/podman << 'END'
