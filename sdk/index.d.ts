@@ -36,8 +36,8 @@ export type FilesystemPathEntry = string | { path: string; literal: true };
 
 export interface NetworkConfig {
   default?: "deny";
-  allowedDomains?: string[];
-  deniedDomains?: string[];
+  allowedDomains: string[];
+  deniedDomains: string[];
   allowUnixSockets?: string[];
   allowAllUnixSockets?: boolean;
   allowLocalBinding?: boolean;
@@ -49,10 +49,10 @@ export interface NetworkConfig {
 
 export interface FilesystemConfig {
   default?: "deny";
-  denyRead?: FilesystemPathEntry[];
+  denyRead: FilesystemPathEntry[];
   allowRead?: FilesystemPathEntry[];
-  allowWrite?: FilesystemPathEntry[];
-  denyWrite?: FilesystemPathEntry[];
+  allowWrite: FilesystemPathEntry[];
+  denyWrite: FilesystemPathEntry[];
   allowGitConfig?: boolean;
 }
 
@@ -63,7 +63,7 @@ export interface CredentialsConfig {
 
 export type IgnoreViolationsConfig = Record<string, string[]>;
 
-/** The settings of `realm run`. Whatever is left out is closed. */
+/** The settings of `realm run`, in full. */
 export interface SandboxRuntimeConfig {
   default?: "deny";
   network: NetworkConfig;
@@ -80,6 +80,18 @@ export interface SandboxRuntimeConfig {
   enableWeakerNestedSandbox?: boolean;
 }
 
+/** The same, with any key left out. No host can then be reached, or no path written. */
+export interface SandboxSettings extends Omit<SandboxRuntimeConfig, "network" | "filesystem"> {
+  network?: Partial<NetworkConfig>;
+  filesystem?: Partial<FilesystemConfig>;
+}
+
+/** Accepted, and not needed: each denial is on its own command's standard error. */
+export interface WrapWithSandboxOptions {
+  commandId?: string;
+  commandText?: string;
+}
+
 export interface SandboxDependencyCheck {
   errors: string[];
   warnings: string[];
@@ -89,7 +101,7 @@ export interface NetworkHostPattern {
   host: string;
   port: number | undefined;
 }
-export type SandboxAskCallback = (destination: NetworkHostPattern) => Promise<boolean>;
+export type SandboxAskCallback = (destination: NetworkHostPattern) => Promise<boolean | { allow: boolean; reason?: string }>;
 
 export interface FsReadRestrictionConfig {
   denyOnly: string[];
@@ -124,31 +136,37 @@ export class SandboxViolationStore {
 
 export interface ISandboxManager {
   /** Checks the settings and the host. `ask` is never called: a host that no list names is refused. */
-  initialize(config: SandboxRuntimeConfig, ask?: SandboxAskCallback, enableLogMonitor?: boolean): Promise<void>;
+  initialize(config: SandboxSettings, ask?: SandboxAskCallback, enableLogMonitor?: boolean): Promise<void>;
   /** A string for the host's own shell, which runs `command` with `shell` in a sandbox. `overrides` replaces single keys. */
   wrapWithSandbox(
     command: string,
     shell?: string,
-    overrides?: Partial<SandboxRuntimeConfig>,
+    overrides?: SandboxSettings,
     signal?: AbortSignal,
+    options?: WrapWithSandboxOptions,
   ): Promise<string>;
-  /** The same, for `spawn` with no shell. Relative paths in the settings start from `cwd`. */
+  /** The same, for `spawn` with no shell. `cwd` is not used: relative paths in the settings start from this process's folder. */
   wrapWithSandboxArgv(
     command: string,
     shell?: string,
-    overrides?: Partial<SandboxRuntimeConfig>,
+    overrides?: SandboxSettings,
     signal?: AbortSignal,
     cwd?: string,
+    options?: WrapWithSandboxOptions,
   ): Promise<{ argv: string[]; env: NodeJS.ProcessEnv }>;
   /** It never throws, and needs no `initialize`. */
   checkDependencies(ripgrep?: SandboxRuntimeConfig["ripgrep"]): SandboxDependencyCheck;
   checkDependenciesAsync(ripgrep?: SandboxRuntimeConfig["ripgrep"]): Promise<SandboxDependencyCheck>;
   /** For commands that are wrapped from now on. After an error the old settings stay. */
-  updateConfig(config: SandboxRuntimeConfig): void;
+  updateConfig(config: SandboxSettings): void;
   reset(): Promise<void>;
   /** Realm has already printed each denial in `stderr`. This repeats them in a `<sandbox_violations>` block, and stores them. */
   annotateStderrWithSandboxFailures(command: string, stderr: string): string;
   getSandboxViolationStore(): SandboxViolationStore;
+  /** It throws `UNSUPPORTED_SETTING`. Give a command's hosts in `overrides`. */
+  registerCommandNetworkLists(commandId: string, lists: { allowedDomains?: string[] }): void;
+  unregisterCommandNetworkLists(commandId: string): void;
+  readonly askCallbackDenyReason: true;
 
   isSupportedPlatform(): boolean;
   isSandboxingEnabled(): boolean;
@@ -200,7 +218,7 @@ export interface ExecOptions {
   /** Within the workspace. */
   cwd?: string;
   /** Variables to add. */
-  env?: Record<string, string>;
+  env?: Record<string, string | undefined>;
   stdin?: string;
   /** 120 s by default. */
   timeoutMs?: number;
@@ -224,6 +242,8 @@ export interface Status {
   state: "unbound" | "connecting" | "active" | "degraded" | "error" | "stopping";
   label: string;
   workspace: string;
+  /** The changes that are kept from the host until the user accepts them. */
+  held: string[];
   protections: { name: string; status: "enforced" | "unavailable"; why: string }[];
 }
 
@@ -236,20 +256,22 @@ export interface WorkspaceOptions {
   onNotice?: (text: string) => void;
 }
 
-/** A workspace's long-lived sandbox, under the user's policy, with history. Paths are relative to the workspace. */
+/** A workspace's long-lived sandbox, under the user's policy, with history. */
 export interface Workspace {
+  /** The folder that was opened. Commands start there, and so do relative paths. */
+  readonly folder: string;
   /** A command that fails still gives a result. It throws only if Realm could not run it to its end. */
   exec(argv: readonly string[], options?: ExecOptions): Promise<ExecResult>;
   /** `realm exec` as a child process, whose streams have no limit. Denials are lines on its standard error. */
-  spawn(argv: readonly string[], options?: Pick<SpawnOptions, "stdio" | "signal">): ChildProcess;
+  spawn(argv: readonly string[], options?: Pick<ExecOptions, "cwd" | "env" | "signal"> & Pick<SpawnOptions, "stdio">): ChildProcess;
   /** A file of over 1 MiB is an error. */
   readFile(path: string): Promise<Buffer>;
   readFile(path: string, encoding: BufferEncoding): Promise<string>;
   writeFile(path: string, content: string | Uint8Array): Promise<void>;
-  /** What calls through Realm have changed since `ref`, or since the session's start. */
+  /** What calls through Realm have changed since `ref`, or since the session's start. Its paths are from the workspace's top. */
   diff(ref?: string): Promise<Diff>;
   status(): Promise<Status>;
-  /** Cancels the calls under way. The sandbox stays warm until `realm down`. */
+  /** Ends the calls and the `spawn`ed commands under way. The sandbox stays warm until `realm down`. */
   close(): Promise<void>;
 }
 

@@ -4,7 +4,7 @@
 const { execFile, execFileSync } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
-const { RealmError, cancelled, fromBinary } = require("./error.js");
+const { RealmError, fromBinary, requireLive } = require("./error.js");
 
 /** Longer than the binary's own wait for a sandbox to start. */
 const TIMEOUT_MS = 200_000;
@@ -65,7 +65,7 @@ async function ask(binary, words, signal) {
       resolve(["", error]);
     }
   });
-  if (signal?.aborted) throw cancelled(signal);
+  requireLive(signal);
   return answerIn(binary, output, failure);
 }
 

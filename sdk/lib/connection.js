@@ -2,9 +2,8 @@
 "use strict";
 
 const { spawn } = require("node:child_process");
-const readline = require("node:readline");
 const { notAnswering } = require("./binary.js");
-const { RealmError, cancelled, fromBinary } = require("./error.js");
+const { RealmError, cancelled, fromBinary, requireLive } = require("./error.js");
 
 /** The server takes no longer message, and could not say which call it was. */
 const MESSAGE_BYTES = 24 << 20;
@@ -15,6 +14,22 @@ const MESSAGE_BYTES = 24 << 20;
  * @property {(error: unknown) => void} reject
  * @property {(stream: "stdout" | "stderr", text: string) => void} [onOutput]
  */
+
+/**
+ * `readline` would also split at U+2028, which JSON leaves as it is.
+ *
+ * @param {import("node:stream").Readable} stream
+ * @param {(line: string) => void} listener
+ */
+function onLines(stream, listener) {
+  let begun = "";
+  stream.setEncoding("utf8").on("data", (/** @type {string} */ text) => {
+    const lines = text.split("\n");
+    lines[0] = begun + lines[0];
+    begun = lines.pop() ?? "";
+    lines.forEach((line) => listener(line));
+  });
+}
 
 class Connection {
   #child;
@@ -35,8 +50,8 @@ class Connection {
     const child = (this.#child = spawn(binary, [...options, "--json", "mcp"], { detached: true }));
     /** @type {RealmError | undefined} */
     let lastWords;
-    readline.createInterface(child.stdout).on("line", (line) => this.#receive(binary, line));
-    readline.createInterface(child.stderr).on("line", (line) => {
+    onLines(child.stdout, (line) => this.#receive(binary, line));
+    onLines(child.stderr, (line) => {
       if (line.startsWith('{"error":')) lastWords = fromBinary(JSON.parse(line).error);
       else onNotice?.(line.replace(/^realm: /, ""));
     });
@@ -60,7 +75,7 @@ class Connection {
    */
   async call(name, input, { signal, onOutput } = {}) {
     this.requireOpen();
-    if (signal?.aborted) throw cancelled(signal);
+    requireLive(signal);
     const id = ++this.#lastId;
     const params = { name, arguments: input, _meta: { "realm/output": onOutput !== undefined } };
     this.#send({ id, method: "tools/call", params });

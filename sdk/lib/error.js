@@ -24,7 +24,9 @@ class RealmError extends Error {
  * @returns {RealmError}
  */
 function fromBinary({ code, reason, detail, ...details }) {
-  return new RealmError(code, detail ? `${reason}: ${detail}` : reason, details);
+  // The caller never named the file that its settings were put in.
+  const cause = detail?.replace(/^.*\/run-settings\/\w+\.json: /, "");
+  return new RealmError(code, cause ? `${reason}: ${cause}` : reason, details);
 }
 
 /**
@@ -46,4 +48,30 @@ function requireText(what, value) {
   }
 }
 
-module.exports = { RealmError, cancelled, fromBinary, requireText };
+/**
+ * @param {AbortSignal} [signal]
+ * @returns {void}
+ */
+function requireLive(signal) {
+  if (signal !== undefined && !(signal instanceof AbortSignal)) {
+    throw new RealmError("SCHEMA_INVALID", "`signal` must be an AbortSignal");
+  }
+  if (signal?.aborted) throw cancelled(signal);
+}
+
+/**
+ * An option that is dropped in silence could lose data, as `flag: "a"` would.
+ *
+ * @template {object} Options
+ * @param {Options | undefined} options
+ * @param {string[]} known
+ * @returns {Partial<Options>}
+ */
+function checked(options, known) {
+  const unknown = Object.keys(options ?? {}).find((key) => !known.includes(key));
+  if (typeof (options ?? {}) === "object" && unknown === undefined) return options ?? {};
+  const fault = typeof options === "object" ? `unknown option \`${unknown}\`` : "the options must be an object";
+  throw new RealmError("SCHEMA_INVALID", fault, { fix: `use only: ${known.join(", ")}` });
+}
+
+module.exports = { RealmError, cancelled, checked, fromBinary, requireLive, requireText };

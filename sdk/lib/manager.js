@@ -7,13 +7,13 @@ const settings = require("./settings.js");
 const { SandboxViolationStore, denialsIn } = require("./violations.js");
 
 /**
- * @typedef {import("../index").SandboxRuntimeConfig} Config
+ * @typedef {import("../index").SandboxSettings} Config
  * @typedef {{binary: string, config: Config}} Setup
  * @typedef {{name: string, status: string, detail: string, fix?: string, code?: string}} Check
  */
 
 /** What `realm doctor` says of these does not bear on `realm run`. */
-const SESSION_CHECKS = ["daemon", "sessions", "anda", "omp", "claude-code", "codex"];
+const SESSION_CHECKS = ["settings", "daemon", "sessions", "anda", "omp", "claude-code", "codex"];
 
 /** @type {Setup | undefined} */
 let setup;
@@ -81,17 +81,16 @@ async function prepare(given) {
 
 /**
  * @param {string} command
- * @param {{shell?: string, overrides?: Partial<Config>, signal?: AbortSignal, cwd?: string}} options
+ * @param {{shell?: string, overrides?: Partial<Config>, signal?: AbortSignal}} options
  * @returns {Promise<string>}
  */
-async function wrap(command, { shell, overrides, signal, cwd = process.cwd() }) {
+async function wrap(command, { shell, overrides, signal }) {
   await starting;
   const { binary, config } = current();
   requireText("the command", command);
   requireText("the shell", shell ?? "");
-  requireText("the folder", cwd);
   const words = wrapWords(overrides ? settings.merge(config, overrides) : config, command, shell);
-  const { command: wrapped } = await ask(binary, ["-C", cwd, ...words], signal);
+  const { command: wrapped } = await ask(binary, words, signal);
   if (typeof wrapped !== "string" || !wrapped.includes(" run --settings ")) throw notAnswering(binary);
   return wrapped;
 }
@@ -104,9 +103,15 @@ function paths(entries = []) {
   return entries.map((entry) => (typeof entry === "string" ? entry : entry.path));
 }
 
-/** @returns {Config | undefined} */
+/** @returns {import("../index").SandboxRuntimeConfig | undefined} */
 function getConfig() {
-  return setup && settings.snapshot(setup.config);
+  if (!setup) return undefined;
+  const { network, filesystem, ...rest } = settings.snapshot(setup.config);
+  return {
+    ...rest,
+    network: { allowedDomains: [], deniedDomains: [], ...network },
+    filesystem: { denyRead: [], allowWrite: [], denyWrite: [], ...filesystem },
+  };
 }
 
 /** @type {import("../index").ISandboxManager} */
@@ -125,8 +130,8 @@ const SandboxManager = {
 
   wrapWithSandbox: (command, shell, overrides, signal) => wrap(command, { shell, overrides, signal }),
 
-  async wrapWithSandboxArgv(command, shell, overrides, signal, cwd) {
-    const wrapped = await wrap(command, { shell, overrides, signal, cwd });
+  async wrapWithSandboxArgv(command, shell, overrides, signal) {
+    const wrapped = await wrap(command, { shell, overrides, signal });
     return { argv: ["/bin/sh", "-c", `exec ${wrapped}`], env: { ...process.env } };
   },
 
@@ -164,6 +169,14 @@ const SandboxManager = {
     return lines.length ? [stderr, "<sandbox_violations>", ...lines, "</sandbox_violations>"].join("\n") : stderr;
   },
 
+  registerCommandNetworkLists() {
+    throw new RealmError("UNSUPPORTED_SETTING", "a command's hosts are fixed when it is wrapped", {
+      fix: "give `network.allowedDomains` in the third argument of wrapWithSandbox",
+    });
+  },
+
+  unregisterCommandNetworkLists() {},
+  askCallbackDenyReason: true,
   getSandboxViolationStore: () => violations,
   isSupportedPlatform,
   isSandboxingEnabled: () => setup !== undefined,

@@ -7,7 +7,7 @@ const os = require("node:os");
 const path = require("node:path");
 const { RealmError } = require("./error.js");
 
-/** @typedef {import("../index").SandboxRuntimeConfig} Config */
+/** @typedef {import("../index").SandboxSettings} Config */
 
 /** A file that no wrapping has used for this long is removed, and strings that name it then fail. */
 const KEPT_MS = 7 * 24 * 60 * 60 * 1000;
@@ -30,7 +30,7 @@ function folder() {
  */
 function snapshot(config) {
   try {
-    const copy = JSON.parse(JSON.stringify(config, (_, value) => (typeof value === "function" ? true : value)));
+    const copy = JSON.parse(JSON.stringify(config ?? null, (_, value) => (typeof value === "function" ? true : value)));
     if (isSection(copy)) return /** @type {Config} */ (copy);
   } catch (cause) {
     throw new RealmError("SCHEMA_INVALID", "the settings cannot be written as JSON", { cause });

@@ -195,8 +195,14 @@ impl Lookup {
         if !is_same {
             let source = file.map_or("the default policy".into(), |file| file.display().to_string());
             let error = Code::PolicyChanged
-                .with(format_args!("it was started with {source}, and policy or config differ from then"));
-            return Err(error.fix("run `realm restart`, which ends the commands running in it"));
+                .with(format_args!("it was started with {source}, and the policy or config.json is now different"));
+            // A restart keeps the policy file of the running realm, unless it is given another.
+            let named = self.settings.as_ref().ok().and_then(|own| own.policy_file()).filter(|own| Some(*own) != file);
+            let option =
+                named.map(|own| format!("--policy {} ", crate::protocol::text::shell_word(&own.to_string_lossy())));
+            let fix =
+                format!("run `realm {}restart`, which ends the commands running in it", option.unwrap_or_default());
+            return Err(error.fix(fix));
         }
         let wider = joined.filter(|_| users.widens_defaults());
         Ok(wider

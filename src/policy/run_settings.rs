@@ -62,8 +62,8 @@ const DEFAULTS: [&str; 2] = ["/default", "/filesystem/default"];
 struct RunFile {
     network: NetworkSection,
     filesystem: FilesystemSection,
-    allow_pty: bool,
-    enable_weaker_network_isolation: bool,
+    allow_pty: Option<bool>,
+    enable_weaker_network_isolation: Option<bool>,
     credentials: CredentialsSection,
     ignore_violations: BTreeMap<String, Vec<String>>,
     mandatory_deny_search_depth: Option<usize>,
@@ -78,7 +78,7 @@ struct NetworkSection {
     allow_all_unix_sockets: bool,
     allow_local_binding: bool,
     allow_local_ports: Vec<u16>,
-    allow_mach_lookup: Vec<String>,
+    allow_mach_lookup: Option<Vec<String>>,
     parent_proxy: Option<ParentProxy>,
 }
 
@@ -238,9 +238,9 @@ impl RunSettings {
             services: HostServices {
                 local_binding: network.allow_local_binding,
                 local_ports: network.allow_local_ports,
-                mach_services: network.allow_mach_lookup,
-                terminals: file.allow_pty,
-                trust_service: file.enable_weaker_network_isolation,
+                mach_services: network.allow_mach_lookup.unwrap_or_default(),
+                terminals: file.allow_pty.unwrap_or_default(),
+                trust_service: file.enable_weaker_network_isolation.unwrap_or_default(),
             },
             parent_proxy: network.parent_proxy,
             hidden_variables: file.credentials.env_vars.into_iter().map(|entry| entry.name).collect(),

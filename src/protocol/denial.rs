@@ -221,19 +221,26 @@ impl Denial {
     pub fn worded_for(self, settings: SettingsKind) -> Self {
         match settings {
             SettingsKind::Policy => self,
-            SettingsKind::RunFile => Self { fix: self.fix_in_run_file(), ..self },
+            SettingsKind::RunFile => {
+                let reason =
+                    self.reason.replace("egressDeny", "the settings").replace("outside the workspace and ", "");
+                Self { fix: self.fix_in_run_file(), reason, ..self }
+            }
         }
     }
 
     fn fix_in_run_file(&self) -> String {
         let key = match self.rule {
+            Rule::EgressAllow if self.host.as_deref() == Some("localhost") => {
+                "network.allowedDomains, or its port to network.allowLocalPorts,"
+            }
             Rule::EgressAllow => "network.allowedDomains",
             Rule::HostSocket if self.path.is_none() => return self.fix.clone(),
             Rule::HostSocket => "network.allowUnixSockets",
             Rule::ReadOnly => "filesystem.allowWrite",
             Rule::DenyRead => "filesystem.allowRead",
-            Rule::DenyWrite
-            | Rule::NestedSandbox
+            Rule::DenyWrite => return "to allow it, take it out of that list in the settings file".into(),
+            Rule::NestedSandbox
             | Rule::NoPrivileges
             | Rule::ConnectInterrupted
             | Rule::NonDumpable

@@ -96,6 +96,7 @@ catalogue! {
     ApplyConflict "the fork and the workspace have changed the same thing"
     ForkUnapplied "the fork has work that the workspace lacks"
     StateUnreadable "a file in Realm's state cannot be read"
+    HostChangeFailed "the host could not be changed"
     IoFailed "a system call failed"
 }
 

@@ -55,7 +55,9 @@ impl Schema {
         let ValidationErrorKind::AdditionalProperties { unexpected } = error.kind() else {
             let subject = if place.is_empty() { "the value".into() } else { format!("`{place}`") };
             // The value itself may be a secret or a whole file, so the message names only its place.
-            return Code::SchemaInvalid.with(format_args!("{what}: {}", error.masked_with(subject)));
+            let fault = error.masked_with(&subject).to_string();
+            let at = if place.is_empty() || fault.contains(&subject) { String::new() } else { format!("{subject}: ") };
+            return Code::SchemaInvalid.with(format_args!("{what}: {at}{fault}"));
         };
         let key = shorten(unexpected.first().map_or("", String::as_str), 80);
         let dot = if place.is_empty() { "" } else { "." };

@@ -128,7 +128,8 @@ impl DenialReporter<'_> {
                 self.special_file_rule(path.as_ref(), Complaint::Missing).map(|rule| self.denial(rule, path.as_ref()))
             }
             Some(sign) => sign.denial(),
-            None => self.explain_complaint(Complaint::of(line)?, line, failure, lookups_left),
+            None => limits::of_process(self.plan, line)
+                .or_else(|| self.explain_complaint(Complaint::of(line)?, line, failure, lookups_left)),
         }
     }
 

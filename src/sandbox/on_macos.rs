@@ -7,6 +7,8 @@ pub mod spec;
 
 pub mod discover {
     pub mod allowed_sockets;
+    pub mod deny_lists;
+    pub mod search;
     pub mod toolchains;
 }
 

@@ -3,7 +3,7 @@
 use super::check;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
@@ -37,9 +37,12 @@ pub fn close_on_exec(fd: impl AsFd) -> io::Result<()> {
 pub fn exit_of(pid: Pid) -> io::Result<OwnedFd> {
     let (exit, running) = io::pipe()?;
     super::thread::start("exit", move || {
-        let options = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
-        let waited = rustix::io::retry_on_intr(|| rustix::process::waitid(rustix::process::WaitId::Pid(pid), options));
-        super::best_effort(waited, "it fails only if the child has been reaped");
+        let wait =
+            || rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+        // This kernel also answers for a child that has only been stopped.
+        while wait().is_ok_and(|status| status.is_none_or(|it| !(it.exited() || it.killed() || it.dumped()))) {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
         drop(running);
     })?;
     Ok(exit.into())

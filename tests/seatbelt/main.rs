@@ -103,12 +103,22 @@ fn a_guarded_path_cannot_be_moved_linked_or_made_under_another_spelling() {
     world
         .host("git init -q && git config core.hooksPath tools/hooks && mkdir -p a/b sub && echo hunter2 > a/b/secret")
         .ok();
+    world.host("mkdir -p keys/old locks && touch keys/old/a.pem locks/a.lock").ok();
     world.host("mkdir real && ln -s real link && touch real/kept").ok();
-    settings(&world, json!({}), json!({"denyRead": ["a/b/secret"], "denyWrite": ["link/kept", "absent"]}));
+    settings(
+        &world,
+        json!({}),
+        json!({"denyRead": ["a/b/secret", "*.pem"], "denyWrite": ["link/kept", "absent", "*.lock"]}),
+    );
     for (script, rule) in [
         ("mv a moved", "deny-read"),
         ("ln a/b/secret copy", "deny-read"),
+        ("mv keys $TMPDIR", "deny-read"),
+        ("mv locks $TMPDIR", "deny-write"),
         ("rm link", "deny-write"),
+        ("echo > absent", "deny-write"),
+        ("touch ~/connection.rs", "read-only"),
+        ("mkdir .v\u{17f}code", "protected"),
         ("touch ABSENT", "deny-write"),
         ("touch sub/.Envrc", "protected"),
         ("mkdir prepared && mv prepared sub/.claude", "protected"),
@@ -129,7 +139,12 @@ fn a_path_full_of_syntax_is_one_path() {
     world.write(&format!("{odd}/file"), "text");
     world.write("plain/file", "text");
     settings(&world, json!({}), json!({"denyRead": [{"path": odd, "literal": true}]}));
-    assert_eq!(run(&world, "cat */file").fails_with("not permitted").out, "text");
+    assert_eq!(
+        run(&world, r#"for it in *; do cat "$it/file" || status=1; done; exit $status"#)
+            .fails_with("not permitted")
+            .out,
+        "text"
+    );
 
     settings(&world, json!({}), json!({"denyRead": ["a\nb"]}));
     run(&world, "touch ran").fails_with("control character").fails_with("UNSUPPORTED_SETTING");

@@ -54,7 +54,7 @@ fn at_a_terminal_a_denial_comes_from_the_system_log() {
         .output()
         .map(Ran::from)
         .unwrap()
-        .fails_with("/new is outside the workspace");
+        .fails_with("/new is read-only");
 }
 
 /// This checks the stand-in as much as the table: a profile that is known to work on a Mac gives the same answers under it.

@@ -149,16 +149,19 @@ fn limits_are_enforced_or_said_not_to_be() {
     let allocate = "dd if=/dev/zero of=/dev/null bs=100M count=1";
     world.inside(allocate).ok();
     world.policy(json!({"limits": {"memoryMb": 64, "cpus": 1, "pids": 16}}));
-    assert_ne!(world.inside(allocate).code, 0);
+    world.inside(allocate).fails_with("realm: limits.memoryMb").fails_with("(rule limit)");
     world.inside("head -c 8M /dev/zero > /tmp/small").ok();
     let filled = world.inside("head -c 100M /dev/zero > /tmp/large").fails_with("No space left on device");
     filled.fails_with("/tmp is kept in memory").fails_with("under limits.memoryMb (rule limit)");
+    world.realm(&["exec", "--", "sh", "-c", "echo a > /tmp/more"]).fails_with("(rule limit)");
     world.inside("rm /tmp/large").ok();
     let find = |name| world.protection(name);
     assert_eq!(find("memory-limit")["status"], "enforced");
     assert!(find("cpu-limit")["why"] == "cgroup v2 cpu.max" || world.inside("nproc").ok() == "1");
     if find("pids-limit")["status"] == "enforced" {
-        world.realm(&["exec", "--", "sh", "-c", "for i in $(seq 24); do sleep 2 & done"]).fails_with("fork");
+        world
+            .realm(&["exec", "--", "sh", "-c", "for i in $(seq 24); do sleep 2 & done"])
+            .fails_with("realm: limits.pids");
     } else {
         world.policy(json!({"mode": "fail-closed", "limits": {"pids": 16}}));
         world.realm(&["up"]).fails_with("pids-limit cannot be enforced");

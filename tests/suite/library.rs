@@ -38,6 +38,7 @@ fn the_manager_works_from_commonjs() {
 #[test]
 fn the_warm_sandbox_works_from_an_es_module() {
     let Some(world) = installed() else { return };
+    world.host("git init -q").ok();
     world.write("../test.mjs", include_str!("../peers/library/workspace.mjs"));
     world.host("timeout 120 node ../test.mjs").ok();
 }

@@ -207,13 +207,13 @@ fn bad_or_weakening_settings_never_run_the_command() {
         (r#"{"network": {"denyWrite": ["a.test/api"]}}"#, "network.denyWrite"),
         (r#"{"network": {"allowLocalPorts": [0]}}"#, "allowLocalPorts"),
         (r#"{"filesystem": {"default": "allow"}}"#, "filesystem.default: allow"),
-        (r#"{"filesystem": {"denyRead": [{"path": "a"}]}}"#, "literal"),
+        (r#"{"filesystem": {"denyRead": [{"path": "a"}]}}"#, "`filesystem.denyRead.0`: \"literal\" is a required"),
     ] {
         world.write("../settings.json", text);
         assert_eq!(run(&world, "touch ran").fails_with(words).code, 125);
     }
     assert!(!world.has("ran"));
-    world.write("../settings.json", r#"{"filesystem": {}, "allowPty": true, "ripgrep": {"command": "rg"}, "ignoreViolations": {"touch": ["quiet"]}}"#);
+    world.write("../settings.json", r#"{"filesystem": {}, "allowPty": true, "enableWeakerNetworkIsolation": null, "ripgrep": {"command": "rg"}, "ignoreViolations": {"touch": ["quiet"]}}"#);
     let ran = run(&world, "touch ./loud; touch ./quiet").fails_with("`allowPty` has no effect");
     assert!(ran.err.contains("realm: loud") && !ran.err.contains("realm: quiet") && !world.has("quiet"), "{ran:?}");
 }

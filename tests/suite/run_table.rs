@@ -14,7 +14,7 @@ pub fn settings(world: &World, network: Value, filesystem: Value) {
 }
 
 pub fn run(world: &World, script: &str) -> Ran {
-    world.realm(&["run", "--settings", "../settings.json", "--", "bash", "-c", script])
+    world.realm(&["run", "--settings", "../settings.json", "--", "/bin/bash", "-c", script])
 }
 
 /// Each row: network settings, filesystem settings, a script, and whether it succeeds.

@@ -50,12 +50,12 @@ fn run_as_root(here: &Invocation, script: &str) -> Result<()> {
         untrusted.push(here.dirs.home.clone());
         let sudo = trusted_program("sudo", here.env(), &untrusted);
         command
-            .arg(sudo.ok_or_else(|| Code::PolicyDenied.with("there is no `sudo`").fix(FIX))?)
+            .arg(sudo.ok_or_else(|| Code::HostChangeFailed.with("there is no `sudo`").fix(FIX))?)
             .args(["--", "/usr/bin/env"]);
     }
     let status = command.args(["-i", ROOTS_PATH, "/bin/sh", "-ec", script]).status().doing("start a shell as root")?;
     match status.success() {
         true => Ok(()),
-        false => Err(Code::PolicyDenied.with(format_args!("the change stopped with {status}")).fix(FIX)),
+        false => Err(Code::HostChangeFailed.with(format_args!("sudo or the script ended with {status}")).fix(FIX)),
     }
 }

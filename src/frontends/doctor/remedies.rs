@@ -46,15 +46,13 @@ fn apparmor_profile(program: &Path) -> Remedy {
     let name = format!("realm-{}", hex(&Sha256::digest(path)[..4]));
     let file = format!("/etc/apparmor.d/{name}");
     let profile = format!("abi <abi/4.0>,\nprofile {name} \"{path}\" flags=(unconfined) {{\n  userns,\n}}\n");
-    let write =
-        if Path::new(&file).exists() { String::new() } else { format!("cat > {file} << 'END'\n{profile}END\n") };
     Remedy {
         name: "sandbox",
         why: format!(
             "AppArmor restricts user namespaces. This profile allows them to the program at {path}, and so to anyone who \
              can replace that file."
         ),
-        script: format!("{write}apparmor_parser --replace {file}\n"),
+        script: format!("cat > {file} << 'END'\n{profile}END\napparmor_parser --replace {file}\n"),
     }
 }
 
@@ -70,8 +68,9 @@ pub fn for_inotify() -> Option<Remedy> {
         }
         Ok(_) => return None,
     };
-    let value = host::sysctl(name).unwrap_or(0).saturating_mul(2).max(usual);
-    Some(Remedy { name: "inotify", why: why.into(), script: set_sysctl(name, value) })
+    let present = host::sysctl(name).unwrap_or(0);
+    let script = set_sysctl(name, present.saturating_mul(2).max(usual));
+    Some(Remedy { name: "inotify", why: format!("{why} ({name} is {present})"), script })
 }
 
 /// `None` if this user has both kinds, or gets them from a directory service.
@@ -85,7 +84,10 @@ pub fn for_subordinate_ids() -> Option<Remedy> {
     }
     let (accounts, id) = (read("/etc/passwd"), user.to_string());
     let name = accounts.lines().find(|line| line.split(':').nth(2) == Some(&id))?.split(':').next()?;
-    subordinate_ids([name, &id], SUBORDINATE_FILES.map(read))
+    // With a table that cannot be read, no range is known to be free.
+    let [uids, gids] = SUBORDINATE_FILES
+        .map(|file| if Path::new(file).exists() { std::fs::read_to_string(file).ok() } else { Some(String::new()) });
+    subordinate_ids([name, &id], [uids?, gids?])
 }
 
 /// `owner` is the user's name and id. `tables` has the text of each of `SUBORDINATE_FILES`.

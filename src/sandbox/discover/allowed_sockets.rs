@@ -8,7 +8,14 @@ use crate::sandbox::spec::{UserContext, WholeHost};
 use std::path::{Path, PathBuf};
 
 /// Whoever can talk to one of these owns the host.
-pub const ENGINE_SOCKETS: [&str; 3] = ["docker.sock", "podman.sock", "containerd.sock"];
+pub const ENGINE_SOCKETS: [&str; 6] = [
+    "docker.sock",
+    "docker.raw.sock",
+    "docker-cli.sock",
+    "podman-machine-default-api.sock",
+    "podman.sock",
+    "containerd.sock",
+];
 
 /// The real paths at or below which the host's sockets may be connected to.
 pub fn resolve(user: UserContext<'_>, request: &WholeHost<'_>, home: &Path) -> Result<Vec<PathBuf>> {

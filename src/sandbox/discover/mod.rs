@@ -2,11 +2,12 @@
 
 pub mod allowed_sockets;
 mod credentials;
+pub mod deny_lists;
 mod grants;
 pub mod letter_case;
 mod pnpm;
 mod restrictions;
-mod search;
+pub mod search;
 pub mod session;
 pub mod settings_copy;
 mod settings_search;

@@ -1,12 +1,13 @@
 //! The guards that every sandbox has: Realm's own folders, `denyRead` and `denyWrite`.
 
+use super::deny_lists::expand;
 use super::grants::top_level_paths;
-use super::search::{self, ENTRY_LIMIT, FolderSearch, SearchResult, Visit};
-use crate::policy::paths::{PathRules, Patterns};
+use super::search;
+use crate::policy::paths::PathRules;
 use crate::policy::resolve::{self, real};
+use crate::protocol::Result;
 use crate::protocol::denial::Rule;
 use crate::protocol::guard::{Action, Guard, is_placeholder_mode};
-use crate::protocol::{Code, Result};
 use crate::sandbox::layout::Layout;
 use crate::sandbox::spec::UserContext;
 use std::os::unix::fs::MetadataExt;
@@ -62,38 +63,6 @@ pub fn keep_unwritten(layout: &mut Layout, path: &Path, rule: Rule) {
         // This is the path itself, or a file in place of a parent folder. Sealing that keeps the folder from being made.
         layout.guards.push(seal(existing));
     }
-}
-
-/// The existing paths outside `workspace` that a deny list names. Unlike a list that allows, it must miss none.
-fn expand(patterns: &Patterns, workspace: Option<&Path>) -> Result<SearchResult> {
-    let is_in_workspace = |path: &Path| workspace.is_some_and(|workspace| path.starts_with(workspace));
-    let mut all = SearchResult::default();
-    for entry in patterns.entries.iter().filter(|entry| !is_in_workspace(&entry.base)) {
-        let Some(wildcard) = &entry.wildcard else {
-            match entry.base.symlink_metadata() {
-                Ok(_) => all.matches.push(entry.base.clone()),
-                Err(error) => all.unsearchable.extend(search::hide_unsearchable(&entry.base, &error)),
-            }
-            continue;
-        };
-        let too_many = &|| {
-            let fault = format!("{} looks at more than {ENTRY_LIMIT} paths", entry.base.join(wildcard).display());
-            Code::LimitExceeded.with(fault).fix("start the pattern from a deeper folder")
-        };
-        let depth = if wildcard.contains("**") { usize::MAX } else { wildcard.split('/').count() };
-        let found = FolderSearch { root: &entry.base, depth, entry_limit: ENTRY_LIMIT, too_many }.run(|path, _| {
-            if is_in_workspace(path) || path == Path::new("/proc") {
-                Visit::Skip
-            } else if patterns.names(path) {
-                Visit::Match
-            } else {
-                Visit::Descend
-            }
-        })?;
-        all.matches.extend(found.matches);
-        all.unsearchable.extend(found.unsearchable);
-    }
-    Ok(all)
 }
 
 /// Hides each of the `denied` paths, except for the paths below it that the policy opens again.

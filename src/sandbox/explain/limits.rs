@@ -12,6 +12,11 @@ use std::path::{Path, PathBuf};
 const COUNTERS: [(Controller, &str, &str); 2] =
     [(Controller::Memory, "memory.events", "oom_kill "), (Controller::Pids, "pids.events", "max ")];
 
+/// In lower case.
+const NO_MEMORY: [&str; 6] =
+    ["memory exhausted", "cannot allocate", "out of memory", "memoryerror", "memory allocation of", "bad_alloc"];
+const NO_PROCESS: [&str; 3] = ["cannot fork", "fork: resource temporarily", "can't start new thread"];
+
 /// How often the sandbox's cgroup has killed a process, and refused a new one.
 pub struct LimitEvents {
     folder: Option<PathBuf>,
@@ -51,6 +56,9 @@ fn reached(controller: Controller, limit: u64, is_policys: bool) -> Denial {
         ),
     };
     let (name, fix) = match is_policys {
+        true if controller == Controller::Memory => {
+            (key, format!("remove large files from /tmp, which count too, or {}", raise(key)))
+        }
         true => (key, raise(key)),
         false => (
             property,
@@ -58,6 +66,20 @@ fn reached(controller: Controller, limit: u64, is_policys: bool) -> Denial {
         ),
     };
     Denial::of_name(Rule::Limit, name, &reason, fix, Evidence::Observed)
+}
+
+/// For a `line` of error output about a limit that the runner has set, with no cgroup to count what it refuses.
+pub fn of_process(plan: &Plan, line: &str) -> Option<Denial> {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| line.to_lowercase().contains(phrase));
+    let own = plan.process_limits;
+    let (key, reason) = match (own.data_bytes, own.processes) {
+        (Some(bytes), _) if says(&NO_MEMORY) => ("limits.memoryMb", format!("allows each process {} MiB", bytes >> 20)),
+        (_, Some(tasks)) if says(&NO_PROCESS) => {
+            ("limits.pids", format!("allows {} processes and threads", tasks - RUNNER_THREADS))
+        }
+        _ => return None,
+    };
+    Some(Denial::of_name(Rule::Limit, key, &reason, raise(key), Evidence::Inferred))
 }
 
 fn raise(key: &str) -> String {

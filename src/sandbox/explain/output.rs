@@ -21,8 +21,10 @@ pub enum Complaint {
 }
 
 /// In lower case. The first row that matches counts.
-const PHRASES: [(Complaint, &[&str]); 9] = [
+const PHRASES: [(Complaint, &[&str]); 10] = [
     (Complaint::NoSpace, &["no space left on device", "enospc"]),
+    // dash says this of any write that fails.
+    (Complaint::NoSpace, &["echo: i/o error", "printf: i/o error"]),
     (Complaint::ReadOnly, &["read-only file system", "erofs"]),
     (Complaint::IsFolder, &["is a directory", "eisdir"]),
     (Complaint::Busy, &["resource busy", "ebusy", "cross-device link", "exdev"]),

@@ -169,7 +169,7 @@ impl TemporarySizes {
     /// a write fails before the sandbox does.
     fn of(plan: &Plan) -> Self {
         let (main, others) = match plan.cgroup.as_ref().and_then(|cgroup| cgroup.limit(Controller::Memory)) {
-            Some(bytes) => ((bytes >> 20) / 2, (bytes >> 20) / 8),
+            Some(bytes) => ((bytes >> 20) / 2, (bytes >> 20) / 16),
             None => plan.limits.memory_mb.map_or((TEMPORARY_MIB, TEMPORARY_MIB), |mib| (mib, mib)),
         };
         Self { main: main.clamp(2, TEMPORARY_MIB), others: others.clamp(2, TEMPORARY_MIB) }

@@ -27,18 +27,14 @@ impl Explainer<'_> {
         let (mut denials, mut lookups) = (Vec::new(), 0..MAX_LOOKUPS);
         for line in worth_explaining(stderr, exit_code).lines() {
             let Some(complaint @ (Complaint::Denied | Complaint::Unreachable)) = Complaint::of(line) else { continue };
-            // A word that is no path would be refused too wherever its folder is read-only, so the likeliest go first.
-            let (likely, others): (Vec<_>, Vec<_>) =
-                possible_paths(line).partition(|name| name.contains(['/', '.']) && !name.contains(": "));
-            let mut names =
-                likely.into_iter().chain(others).zip(lookups.by_ref()).map(|(name, _)| real(&self.folder.join(name)));
-            let is_about_network = complaint == Complaint::Unreachable
-                || ["connect", "bind", "listen"].iter().any(|call| line.contains(call));
-            let found = match is_about_network {
-                true => names
-                    .find_map(|path| self.of_socket(&path, Evidence::Inferred))
+            let paths: Vec<_> =
+                names_in(line).zip(lookups.by_ref()).map(|(name, _)| real(&self.folder.join(name))).collect();
+            let found = match complaint == Complaint::Unreachable || names_a_network_call(line) {
+                true => paths
+                    .iter()
+                    .find_map(|path| self.of_socket(path, Evidence::Inferred))
                     .or(Some(direct(Evidence::Inferred))),
-                false => names.find_map(|path| self.of_path(&path, Access::Link, Evidence::Inferred)),
+                false => paths.iter().find_map(|path| self.of_path(path, Access::Link, Evidence::Inferred)),
             };
             found.into_iter().for_each(|denial| push_new(&mut denials, denial, DENIALS_PER_CALL));
         }
@@ -79,6 +75,19 @@ impl Explainer<'_> {
         (is_socket && !is_resolver && !is_inside_any(path, &self.sandbox.plan.sockets))
             .then(|| Denial::of_path(Rule::HostSocket, path, self.base, evidence).worded_for(SettingsKind::RunFile))
     }
+}
+
+/// The words of `line` that may be the refused path, likeliest first. Any word at all would be refused in a read-only folder.
+fn names_in(line: &str) -> impl Iterator<Item = &str> {
+    let program = line.split_once(": ").map(|(program, _)| program);
+    let is_prose = |name: &&str| Some(*name) == program || name.starts_with("line ") || Complaint::of(name).is_some();
+    let names = possible_paths(line).filter(|name| !is_prose(name));
+    let (likely, others): (Vec<_>, Vec<_>) = names.partition(|name| name.contains(['/', '.']));
+    likely.into_iter().chain(others)
+}
+
+fn names_a_network_call(line: &str) -> bool {
+    line.split([' ', ':', '(']).any(|word| ["connect", "bind", "listen"].contains(&word))
 }
 
 fn direct(evidence: Evidence) -> Denial {

@@ -1,16 +1,19 @@
-//! Makes the `Plan` for a `Spec`. It looks at the disk only to learn how each path is really spelt.
+//! Makes the `Plan` for a `Spec`. It looks at the disk for how each path is really spelt, and for what the deny globs match.
 
 use super::place::{Case, Place};
 use super::plan::{Plan, Restriction};
 use super::self_test::Canaries;
 use crate::policy::classify::{self, IfMissing, RunBy};
-use crate::policy::paths::{PathRules, Pattern};
+use crate::policy::paths::{PathRules, Pattern, Patterns};
 use crate::policy::resolve::{self, real};
 use crate::protocol::Result;
 use crate::protocol::denial::Rule;
-use crate::sandbox::discover::allowed_sockets;
+use crate::sandbox::discover::{allowed_sockets, deny_lists};
 use crate::sandbox::spec::{Spec, WholeHost};
 use std::path::{Path, PathBuf};
+
+/// A name with a long s, the Kelvin sign or a Latin ligature in it. A Mac's disk takes each of those for plain letters.
+const LOOKALIKES: &str = "*{\u{17f},\u{212a},\u{fb00},\u{fb01},\u{fb02},\u{fb03},\u{fb04},\u{fb05},\u{fb06}}*";
 
 pub fn plan(
     spec: &Spec<'_>,
@@ -53,6 +56,8 @@ pub fn plan(
         plan.sealed.extend(places);
     }
     if !rules.allow_write.is_empty() {
+        pin_matches(&mut plan, &rules.deny_read, Rule::DenyRead)?;
+        pin_matches(&mut plan, &rules.deny_write, Rule::DenyWrite)?;
         protect_by_name(&mut plan, rules);
     }
     Ok(plan)
@@ -122,6 +127,25 @@ fn restrict_entry(plan: &mut Plan, entry: &Pattern, rule: Rule) -> Option<Restri
     Some(Restriction::new(Place::matching(&base, glob, Case::Any), rule))
 }
 
+/// Keeps a folder with a match in it from being moved to where the glob does not reach.
+fn pin_matches(plan: &mut Plan, list: &Patterns, rule: Rule) -> Result<()> {
+    let mut in_reach = list.clone();
+    in_reach.entries.retain(|entry| {
+        let base = as_on_disk(&entry.base);
+        entry.wildcard.is_some()
+            && plan.writable.iter().any(|it| it.base.starts_with(&base) || base.starts_with(&it.base))
+    });
+    let found = deny_lists::expand(&in_reach, None)?;
+    for path in found.matches {
+        restrict(plan, &path, rule);
+    }
+    for guard in found.unsearchable {
+        let hidden = restrict(plan, guard.path.path(), guard.rule);
+        plan.hidden.extend(hidden);
+    }
+    Ok(())
+}
+
 /// The nearer of a `denyRead` and an `allowRead` wins, and a tie allows. `own` stays readable in any case.
 fn hide(plan: &mut Plan, rules: &PathRules, entry: &Pattern, own: &[Place]) {
     let Some(mut hidden) = restrict_entry(plan, entry, Rule::DenyRead) else { return };
@@ -168,6 +192,7 @@ fn protect_by_name(plan: &mut Plan, rules: &PathRules) {
     names.dedup();
     let mut folders: Vec<&str> = names.iter().filter_map(|name| Some(name.split_once('/')?.0)).collect();
     folders.dedup();
+    plan.pinned.push(pin(LOOKALIKES, Rule::Protected));
     plan.sealed.extend(names.iter().map(|name| anywhere(name, Rule::Protected)));
     plan.pinned.extend(folders.iter().map(|folder| pin(folder, Rule::Protected)));
 

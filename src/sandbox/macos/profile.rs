@@ -12,7 +12,7 @@ use std::path::Path;
 
 /// Seatbelt's reader fails on a string not much longer than this.
 const STRING_BYTES: usize = 900;
-/// The profile is one argument, and macOS allows 1 MiB for all of them.
+/// The profile is one argument, and this much fits in one on any system.
 const PROFILE_BYTES: usize = 120 << 10;
 const BASE: &str = include_str!("base.sb");
 
@@ -38,8 +38,10 @@ pub fn profile(plan: &Plan) -> Result<String> {
     }
     // No program starts without the first, and none can find its way through a hidden folder without the second.
     rules.push("(allow file-read* (literal \"/\"))\n(allow file-read-metadata (vnode-type DIRECTORY))".into());
-    // Typing into a terminal would run a command outside. Older systems do not know the name.
-    rules.push(format!("(if (defined? 'TIOCSTI) (deny file-ioctl (ioctl-command TIOCSTI) {message}))"));
+    // Typing into a terminal would run a command outside.
+    rules.push(format!("(deny file-ioctl (ioctl-command TIOCSTI) {message})"));
+    // F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file through a descriptor that is only for reading.
+    rules.push(format!("(if (defined? 'system-fcntl) (deny system-fcntl (fcntl-command 80 110) {message}))"));
 
     let text = rules.join("\n");
     if text.len() > PROFILE_BYTES {

@@ -84,12 +84,19 @@ test("an update and an override change only what is wrapped with them", async ()
   assert.throws(() => manager.updateConfig({ filesystem: 1 }), failure("SCHEMA_INVALID"));
   assert.deepEqual(manager.getFsWriteConfig(), { allowOnly: ["."], denyWithinAllow: ["kept"] });
   manager.updateConfig(config());
-  const { argv, env } = await manager.wrapWithSandboxArgv("echo > kept");
+  const { argv, env } = await manager.wrapWithSandboxArgv("echo > kept", undefined, undefined, undefined, "/usr");
   assert.equal(spawnSync(argv[0], argv.slice(1), { env }).status, 0);
 
   const annotated = manager.annotateStderrWithSandboxFailures("mine", run(strict).stderr);
   assert.match(annotated, /<sandbox_violations>\nkept .*\(rule deny-write\)/);
   assert.equal(manager.getSandboxViolationStore().getViolationsForCommand("mine").length, 1);
+});
+
+test("a session's policy file does not bear on it", async () => {
+  const file = `${process.env.HOME}/.config/realm/policy.json`;
+  fs.writeFileSync(file, "{");
+  await manager.initialize(config()).finally(() => fs.rmSync(file));
+  assert.equal(run(await manager.wrapWithSandbox("true")).status, 0);
 });
 
 test("no command can change the settings of another", async () => {

@@ -9,7 +9,9 @@ const config: SandboxRuntimeConfig = {
 
 async function main(): Promise<void> {
   const errors: string[] = SandboxManager.checkDependencies().errors;
-  await SandboxManager.initialize(config);
+  config.network.allowedDomains.push("example.test");
+  await SandboxManager.initialize(config, async () => ({ allow: false, reason: "no" }));
+  await SandboxManager.wrapWithSandbox("true", undefined, { network: { deniedDomains: [] } }, undefined, { commandId: "a" });
   const wrapped = execSync(await SandboxManager.wrapWithSandbox("printf wrapped", "bash")).toString();
 
   const workspace = await openWorkspace();

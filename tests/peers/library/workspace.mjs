@@ -45,6 +45,10 @@ test("what is too large or malformed is refused, and the workspace goes on", asy
   await assert.rejects(workspace.writeFile("huge", "x".repeat(30 << 20)), { code: "LIMIT_EXCEEDED" });
   await assert.rejects(workspace.writeFile("half", "\ud83d"), { code: "SCHEMA_INVALID" });
   await assert.rejects(workspace.exec("ls -l"), { code: "SCHEMA_INVALID" });
+  await assert.rejects(workspace.writeFile("large", "more", { flag: "a" }), { code: "SCHEMA_INVALID" });
+  await assert.rejects(workspace.exec(["true"], { signal: new AbortController() }), { code: "SCHEMA_INVALID" });
+  assert.throws(() => workspace.spawn(["true"], { shell: true }), { code: "SCHEMA_INVALID", message: /unknown option `shell`/ });
+  await assert.rejects(openWorkspace(null), { code: "SCHEMA_INVALID" });
   await workspace.writeFile("escape", "\\ud83d 😀");
   assert.equal((await workspace.status()).state, "active");
 });
@@ -60,6 +64,19 @@ test("a timeout, a signal and close each end a command", async () => {
   await closed;
   await assert.rejects(other.diff(), { code: "WORKSPACE_CLOSED" });
   assert.equal((await shell("while grep -qs '^sleep.60' /proc/*/cmdline; do sleep 0.01; done")).exitCode, 0);
+});
+
+test("every call starts from the folder that was opened, in a fork too", async () => {
+  fs.mkdirSync("sub/deep", { recursive: true });
+  for (const options of [{ fork: "in-sub" }, {}]) {
+    const sub = await openWorkspace("sub", options);
+    await sub.writeFile("deep/note", "a\u2028b");
+    assert.equal(fs.existsSync("sub/deep/note"), options.fork === undefined);
+    assert.deepEqual([(await sub.exec(["cat", "deep/note"])).stdout, await sub.readFile("deep/note", "utf8")], ["a\u2028b", "a\u2028b"]);
+    const child = sub.spawn(["sh", "-c", "echo $A $(ls); exec sleep 60"], { cwd: "deep", env: { A: "a=b" } });
+    assert.equal(String(await once(child.stdout, "data")), "a=b note\n");
+    await Promise.all([sub.close(), once(child, "close")]);
+  }
 });
 
 test("a fork is worked in, and a folder that is no workspace is refused", async () => {
