@@ -326,11 +326,13 @@ fn what_the_user_does_on_the_host_beside_an_idle_process_is_untouched() {
         "mkdir sub && git mv .envrc sub/.envrc",
         "sed -i s/teammates-/edited-/ .mcp.json",
         "echo 'export MINE=1' > .envrc",
+        // Realm sees this one while it is still open.
+        "{ echo 'export SLOW=1'; sleep 0.3; } > sub/.envrc",
     ] {
         let state = "git status --porcelain; git diff HEAD";
         let expected = world.host(&format!("{act} && {state}")).ok();
 
-        world.inside("true").passes();
+        assert_eq!(world.inside("true").err, "", "{act}");
 
         assert_eq!(world.host(state).ok(), expected, "{act}");
         world.assert_nothing_is_held();

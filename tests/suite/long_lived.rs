@@ -75,6 +75,8 @@ fn the_users_edits_beside_a_server_that_only_prints_are_kept() {
     world.host("echo 1 > mine.js; git add .; git commit -qm mine; git switch -qc other; git mv a.txt b.txt; git commit -qm b").ok();
     world.inside("touch agents").ok();
     let _server = serve(&world, WATCHER);
+    // Realm looks at the workspace for this, so the work of starting is not counted with the first edit.
+    world.entries();
 
     for edit in ["echo 2 >> mine.js", "sed -i s/2/3/ mine.js", "git switch -q main", "mkdir new; echo 4 > new/file"] {
         snapshot_of(&world, || drop(world.host(edit).ok()));

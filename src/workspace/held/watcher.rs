@@ -83,9 +83,9 @@ impl Watcher {
         let guards =
             self.holder.examine(&Examination { origin, is_midway, follows_undo, is_quiet, is_shielded, is_hidden });
         self.has_unseen &= is_midway;
-        let sleep = sleep.filter(|_| guards.is_ok() && self.due().is_none() && !self.has_unseen);
+        // The old baseline still holds if nothing has run, even while a file that the user is writing waits to be judged.
         if !self.baseline.as_ref().zip(sleep.as_ref()).is_some_and(|(old, new)| old.is_same_as(new)) {
-            self.baseline = sleep;
+            self.baseline = sleep.filter(|_| guards.is_ok() && self.due().is_none() && !self.has_unseen);
         }
         guards
     }
