@@ -63,6 +63,8 @@ pub struct Change {
     pub path: PathBuf,
     pub role: Role,
     found: Option<OnDisk>,
+    /// If nothing was found: when its folder last changed, as it does when a file is removed.
+    folder_changed: Option<i64>,
     first_seen: Instant,
 }
 
@@ -72,7 +74,11 @@ impl Change {
     }
 
     fn is_unsettled(&self) -> bool {
-        let Some(found) = &self.found else { return self.first_seen.elapsed() < SETTLE };
+        let Some(found) = &self.found else {
+            // Git removes a file before it writes the next version, and may have been doing so for a while.
+            let has_just_gone = self.folder_changed.is_some_and(|changed| age(changed) < SETTLE);
+            return self.first_seen.elapsed() < if has_just_gone { LONGEST_UNSETTLED } else { SETTLE };
+        };
         let has_just_changed = age(found.metadata.changed) < SETTLE;
         if self.first_seen.elapsed() < LONGEST_UNSETTLED {
             return has_just_changed || found.is_open_for_writing;
@@ -151,7 +157,9 @@ impl Review<'_> {
         {
             return None;
         }
-        let change = Change { found: version::read(&self.context.root, &path).ok()?, path, role, first_seen };
+        let found = version::read(&self.context.root, &path).ok()?;
+        let folder_changed = found.is_none().then(|| version::folder_changed(&self.context.root, &path)).flatten();
+        let change = Change { found, folder_changed, path, role, first_seen };
         if version_of(change.content()) != self.ledger.standing(&change.path) {
             return Some(change);
         }
@@ -347,4 +355,22 @@ impl Review<'_> {
 /// The time since `moment`, which is in nanoseconds since the epoch.
 pub fn age(moment: i64) -> Duration {
     Duration::from_nanos(since_epoch(SystemTime::now()).saturating_sub(moment).try_into().unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_has_only_just_gone_is_given_time_to_come_back() {
+        let is_unsettled = |seen_ago: Duration, folder_changed: i64| {
+            let (path, first_seen) = ("/w/.envrc".into(), Instant::now() - seen_ago);
+            Change { path, role: Role::NamedByGit, found: None, folder_changed: Some(folder_changed), first_seen }
+                .is_unsettled()
+        };
+        // A moment in the future has no age, however slowly this runs.
+        let now = i64::MAX;
+        assert!(is_unsettled(2 * SETTLE, now));
+        assert!(!is_unsettled(2 * SETTLE, 0) && !is_unsettled(LONGEST_UNSETTLED, now));
+    }
 }

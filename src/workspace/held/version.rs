@@ -87,6 +87,12 @@ pub fn metadata(root: &Dir, path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
+/// When the nearest folder that exists above the absolute `path` last changed.
+pub fn folder_changed(root: &Dir, path: &Path) -> Option<i64> {
+    let of = |folder| root.open_at(unrooted(folder), OFlags::PATH).and_then(Metadata::of).ok();
+    path.ancestors().skip(1).find_map(of).map(|folder| folder.changed)
+}
+
 /// Reads the file at the absolute `path`, through no symlink.
 pub fn read(root: &Dir, path: &Path) -> io::Result<Option<OnDisk>> {
     let Some(metadata) = metadata(root, path)? else { return Ok(None) };
