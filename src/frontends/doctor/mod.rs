@@ -34,10 +34,11 @@ pub fn run(invocation: &Invocation, args: &DoctorArgs) -> Result<u8> {
             .with("--fix prints text")
             .fix("leave it out; the JSON has each change in `fixes`"));
     }
-    if invocation.settings().is_ok_and(|settings| settings.config.backend == Backend::Seatbelt) {
+    let settings = invocation.settings();
+    if settings.as_ref().is_ok_and(|settings| settings.config.backend == Backend::Seatbelt) {
         return Ok(seatbelt::run(invocation, args));
     }
-    let (report, remedies) = examine(invocation);
+    let (report, remedies) = examine(invocation, settings);
     let status = report.print(invocation, args, &remedies);
     if args.fix && fix::offer(invocation, &remedies, if args.yes { Consent::Given } else { Consent::Ask })? {
         return examine_anew(invocation);
@@ -53,10 +54,10 @@ fn examine_anew(invocation: &Invocation) -> Result<u8> {
     Ok(u8::from(!doctor.arg("doctor").status().doing("run `realm doctor`")?.success()))
 }
 
-fn examine(invocation: &Invocation) -> (Report, Vec<Remedy>) {
+fn examine(invocation: &Invocation, settings: Result<Settings>) -> (Report, Vec<Remedy>) {
     let (mut report, mut remedies) = (Report::default(), Vec::new());
     sandbox::check_platform(&mut report);
-    match invocation.settings() {
+    match settings {
         Ok(settings) => {
             let source = settings.policy_file().map_or("the default policy".into(), |file| file.display().to_string());
             report.pass("settings", source);

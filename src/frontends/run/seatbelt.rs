@@ -59,9 +59,9 @@ fn command(job: &Job<'_>, sandbox: &Sandbox) -> Spawn {
     let caller = &job.here.caller;
     let mut env =
         environment::for_run(&caller.env, &job.settings.hidden_variables, &job.folder, sandbox.proxy_port(), None);
-    env.insert("TMPDIR".into(), sandbox.temporary.as_path().into());
+    env.insert("TMPDIR".into(), sandbox.temporary().into());
     // zsh keeps its here-documents there.
-    env.insert("TMPPREFIX".into(), sandbox.temporary.join("zsh").as_path().into());
+    env.insert("TMPPREFIX".into(), sandbox.temporary().join("zsh").as_path().into());
     Spawn {
         id: CallId(1),
         argv: job.argv.iter().map(Into::into).collect(),

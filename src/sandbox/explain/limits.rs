@@ -70,7 +70,10 @@ fn reached(controller: Controller, limit: u64, is_policys: bool) -> Denial {
 
 /// For a `line` of error output about a limit that the runner has set, with no cgroup to count what it refuses.
 pub fn of_process(plan: &Plan, line: &str) -> Option<Denial> {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| line.to_lowercase().contains(phrase));
+    let says = |phrases: &[&str]| {
+        let lower = line.to_lowercase();
+        phrases.iter().any(|phrase| lower.contains(phrase))
+    };
     let own = plan.process_limits;
     let (key, reason) = match (own.data_bytes, own.processes) {
         (Some(bytes), _) if says(&NO_MEMORY) => ("limits.memoryMb", format!("allows each process {} MiB", bytes >> 20)),

@@ -23,11 +23,9 @@ const FAILED: Code = Code::SandboxStartFailed;
 /// A sandbox whose one process waits for its command. Dropping it ends that process.
 pub struct Sandbox {
     pub process: Child,
-    /// The command's `TMPDIR`.
-    pub temporary: PathBuf,
     pub(super) plan: Plan,
     channel: Channel,
-    _canaries: Canaries,
+    canaries: Canaries,
 }
 
 /// One of the system's own programs. On Linux it can only be a test's stand-in.
@@ -65,8 +63,8 @@ pub fn launch(spec: &Spec<'_>, stderr: Stdio) -> Result<(Sandbox, TcpListener)> 
     // It holds the runner's end of the channel, which must close when the runner does.
     drop(command);
 
-    let (temporary, channel) = (canaries.temporary.clone(), channel.accepting_at_most(MAX_RUNNER_FRAME));
-    let mut sandbox = Sandbox { process, temporary, plan, channel, _canaries: canaries };
+    let channel = channel.accepting_at_most(MAX_RUNNER_FRAME);
+    let mut sandbox = Sandbox { process, plan, channel, canaries };
     let deadline = Instant::now() + INTERNAL_STEP;
     let sent = sandbox.channel.send_by(&probes, vec![], deadline);
     match sent.and_then(|()| sandbox.channel.receive_by::<Option<String>>(Some(deadline))) {
@@ -86,6 +84,11 @@ pub fn launch(spec: &Spec<'_>, stderr: Stdio) -> Result<(Sandbox, TcpListener)> 
 impl Sandbox {
     pub fn proxy_port(&self) -> u16 {
         self.plan.proxy_port
+    }
+
+    /// The command's `TMPDIR`.
+    pub fn temporary(&self) -> &Path {
+        &self.canaries.temporary
     }
 
     /// Has the sandbox's process become the command.

@@ -1,6 +1,5 @@
 //! A set of paths, as Seatbelt can match one: a path or a glob, alone or with everything below it.
 
-use crate::policy::paths::Pattern;
 use globset::GlobBuilder;
 use std::path::{Path, PathBuf};
 
@@ -33,10 +32,6 @@ impl Place {
 
     pub fn matching(base: &Path, glob: impl Into<String>, case: Case) -> Self {
         Self { glob: Some((glob.into(), case)), ..Self::tree(base) }
-    }
-
-    pub fn of_pattern(pattern: &Pattern, case: Case) -> Self {
-        Self { glob: pattern.wildcard.clone().map(|glob| (glob, case)), ..Self::tree(&pattern.base) }
     }
 
     pub fn itself(self) -> Self {

@@ -77,14 +77,15 @@ fn split_at_missing(path: &Path) -> (PathBuf, PathBuf) {
 }
 
 fn allowed(entry: &Pattern) -> Place {
-    Place { base: as_on_disk(&entry.base), ..Place::of_pattern(entry, Case::Exact) }
+    Place { glob: entry.wildcard.clone().map(|glob| (glob, Case::Exact)), ..Place::tree(as_on_disk(&entry.base)) }
 }
 
 /// `path`, and any spelling of the part that does not exist yet.
 fn any_spelling(path: &Path) -> Place {
     let (existing, missing) = split_at_missing(path);
     match missing.to_str() {
-        Some("") | None => Place::tree(as_on_disk(path)),
+        Some("") => Place::tree(existing),
+        None => Place::tree(existing.join(&missing)),
         Some(missing) => Place::matching(&existing, globset::escape(missing).replace('\\', r"\\"), Case::Any),
     }
 }

@@ -19,12 +19,10 @@ pub const ROLE: &str = "seatbelt-runner";
 pub fn run() -> u8 {
     // Whoever started it reports a failure to get this far.
     let Ok(spawn) = pass_self_test() else { return 125 };
-    let (program, arguments) = spawn
-        .argv
-        .split_first()
-        .map_or((Default::default(), &[][..]), |(first, rest)| (first.lossy().into_owned(), rest));
-    let mut command = Command::new(spawn.argv.first().map_or("".as_ref(), |first| first.0.as_os_str()));
-    command.args(arguments.iter().map(|word| &word.0)).env_clear();
+    let mut words = spawn.argv.iter().map(|word| word.0.as_os_str());
+    let program = words.next().unwrap_or_default();
+    let mut command = Command::new(program);
+    command.args(words).env_clear();
     command.envs(spawn.env.iter().map(|(name, value)| (&name.0, &value.0)));
     let open_files = Rlimit { current: spawn.open_files, ..getrlimit(Resource::Nofile) };
     best_effort(setrlimit(Resource::Nofile, open_files), "the command then has Realm's own limit");
@@ -34,7 +32,7 @@ pub fn run() -> u8 {
         Ok(()) => ExitStatus::NotExecuted(errno(command.exec())),
         Err(error) => ExitStatus::NoFolder(errno(error)),
     };
-    let complaint = status.complaint(&program).unwrap_or_default();
+    let complaint = status.complaint(&program.to_string_lossy()).unwrap_or_default();
     best_effort(wait::write_all(std::io::stderr(), complaint.as_bytes()), "nobody may be reading");
     status.exit_code()
 }
