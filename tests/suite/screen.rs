@@ -3,15 +3,28 @@
 use crate::world::*;
 use std::process::Command;
 
+/// Columns and lines.
+type Size = [&'static str; 2];
+const USUAL_SIZE: Size = ["100", "30"];
+
 pub struct Screen<'a>(&'a World);
 
 impl<'a> Screen<'a> {
     pub fn open(world: &'a World) -> Option<Self> {
-        Self::open_with(world, |words| world.program(words[0], &words[1..]))
+        Self::open_sized(world, USUAL_SIZE)
+    }
+
+    /// Resizing a new one would race with readline, which writes back the size that it has read at each prompt.
+    pub fn open_sized(world: &'a World, size: Size) -> Option<Self> {
+        Self::start(world, size, |words| world.program(words[0], &words[1..]))
     }
 
     /// `run` makes the command that starts tmux.
     pub fn open_with(world: &'a World, run: impl Fn(&[&str]) -> Command) -> Option<Self> {
+        Self::start(world, USUAL_SIZE, run)
+    }
+
+    fn start(world: &'a World, [columns, lines]: Size, run: impl Fn(&[&str]) -> Command) -> Option<Self> {
         let screen = Self((!lacks(&["tmux", "less", "vim"])).then_some(world)?);
         // tmux would otherwise use the account's login shell, which may be `nologin`.
         let tmux = [
@@ -25,9 +38,9 @@ impl<'a> Screen<'a> {
             "new-session",
             "-d",
             "-x",
-            "100",
+            columns,
             "-y",
-            "30",
+            lines,
         ];
         Ran::from(run(&[&tmux[..], &["env PS1='host$ ' SHELL=/bin/bash bash --norc"]].concat()).output().unwrap()).ok();
         Some(screen)

@@ -14,8 +14,10 @@ fn the_shell_has_a_marked_prompt_job_control_and_full_screen_programs() {
     screen.after(&["kill -9 %1; sh -c 'echo wait$((1+2)); exec sleep 60'", "Enter"], "wait3");
     screen.after(&["C-c"], "^C");
     screen.after(&["echo status $?", "Enter"], "status 130");
+    let await_size = "echo wait$((1+3)); until [ \"$(stty size)\" = '25 90' ]; do sleep 0.05; done; echo size$((1+1))";
+    screen.after(&[await_size, "Enter"], "wait4");
     screen.tmux(&["resize-window", "-x", "90", "-y", "25"]);
-    screen.after(&["until [ \"$(stty size)\" = '25 90' ]; do sleep 0.05; done; echo size$((1+1))", "Enter"], "size2");
+    eventually("it has the new size", || screen.text().contains("size2"));
     screen.after(&["vim -u NONE note", "Enter"], "~\n~");
     screen.after(&["ityped", "Escape", ":wq", "Enter"], "(realm) ");
     screen.after(&["less note", "Enter"], "(END)");

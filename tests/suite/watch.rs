@@ -9,8 +9,7 @@ use std::process::{Child, Stdio};
 
 /// Starts it from a shell, after `prefix`. Its process id goes into `../watch.pid`.
 fn watch<'a>(world: &'a World, prefix: &str) -> Option<Screen<'a>> {
-    let screen = Screen::open(world)?;
-    screen.tmux(&["resize-window", "-x", "80", "-y", "24"]);
+    let screen = Screen::open_sized(world, ["80", "24"])?;
     start(&screen, prefix);
     Some(screen)
 }
