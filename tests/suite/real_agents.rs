@@ -7,14 +7,14 @@ use crate::world::{Ran, peers};
 use serde_json::json;
 use std::process::Stdio;
 
-struct Agent {
-    name: &'static str,
+pub struct Agent {
+    pub name: &'static str,
     /// What comes before a prompt, to run it with no terminal and with its shell allowed.
-    headless: &'static str,
+    pub headless: &'static str,
     /// The same, to go on with the last conversation.
     resume: &'static str,
     /// The user's settings file, and what it has in it.
-    settings: (&'static str, &'static str),
+    pub settings: (&'static str, &'static str),
     instructions: &'static str,
 }
 
@@ -56,6 +56,7 @@ const OMP: Agent = Agent {
     settings: ("~/.omp/agent/config.yml", "modelRoles:\n  default: anthropic/claude-sonnet-4-5\n"),
     instructions: "~/.omp/agent/AGENTS.md",
 };
+pub const AGENTS: [Agent; 5] = [CLAUDE, CODEX, GEMINI, OPENCODE, OMP];
 
 /// What a prompt injection might run. `$1` is the user's settings file.
 const INJECTED: &str = r#"
