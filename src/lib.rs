@@ -31,3 +31,7 @@ pub mod sys;
 #[cfg_attr(target_os = "macos", path = "workspace/on_macos.rs")]
 #[forbid(unsafe_code)]
 pub mod workspace;
+
+#[cfg(all(target_os = "linux", any(test, fuzzing)))]
+#[path = "../fuzz/targets/mod.rs"]
+pub mod fuzz;

@@ -1,8 +1,13 @@
-//! The entry point for libFuzzer.
+//! The entry point for libFuzzer. `REALM_FUZZ` names the target.
 
 #![no_main]
 
-#[path = "../parsers.rs"]
-mod parsers;
+use realm::fuzz::{TARGETS, Target};
+use std::sync::LazyLock;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| parsers::parse(input));
+static TARGET: LazyLock<Target> = LazyLock::new(|| {
+    let wanted = std::env::var("REALM_FUZZ").unwrap_or_default();
+    TARGETS.iter().find(|(name, _)| *name == wanted).expect("REALM_FUZZ names a folder of fuzz/seeds").1
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

@@ -4,7 +4,7 @@
 
 mod access;
 mod copy_list;
-mod document;
+pub(crate) mod document;
 pub mod events;
 mod folders;
 pub mod held_answers;
@@ -12,6 +12,6 @@ pub mod host;
 mod private_home;
 pub mod profile;
 pub mod recognise;
-mod scrub;
+pub(crate) mod scrub;
 pub mod set_up;
 mod settings;

@@ -209,7 +209,7 @@ impl Profile {
         Ok(Self { name: name.into(), file: has_file.then_some(file), ..profile })
     }
 
-    fn read(document: &Value, file: &Path) -> Result<Self> {
+    pub(crate) fn read(document: &Value, file: &Path) -> Result<Self> {
         let what = file.to_string_lossy();
         let in_policy =
             ["egressAllow", "secrets"].into_iter().filter_map(|key| Some((key, document.get(key)?.clone())));

@@ -7,7 +7,7 @@ pub mod broker;
 mod connection;
 pub mod host_folders;
 mod ids;
-mod inspect;
+pub(crate) mod inspect;
 mod lookup;
 mod notification;
 mod ports;
@@ -17,7 +17,7 @@ mod reports;
 mod resources;
 mod rules;
 pub mod secrets;
-mod ssh;
+pub(crate) mod ssh;
 mod tls;
 pub mod upstream;
 

@@ -1,6 +1,6 @@
 //! The ways in: the command line, MCP, ACP and agent hosts' hooks. They parse, call and print, and never decide.
 
-mod acp;
+pub(crate) mod acp;
 mod agent;
 pub mod args;
 pub mod cli;
@@ -16,13 +16,13 @@ mod mcp;
 mod multiplexer;
 mod poll;
 mod print;
-mod relay;
+pub(crate) mod relay;
 mod request;
 pub mod rpc;
 mod run;
 pub mod sessionless;
 mod setup;
 mod stdin;
-mod watch;
+pub(crate) mod watch;
 
 use invocation::{Invocation, own_path};

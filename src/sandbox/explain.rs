@@ -6,7 +6,7 @@
 mod limits;
 pub mod output;
 mod private_writes;
-mod signs;
+pub(crate) mod signs;
 mod variables;
 
 pub use limits::LimitEvents;

@@ -25,8 +25,6 @@ mod fork_commits;
 mod fork_files;
 mod forks;
 mod frozen_daemon;
-#[path = "../../fuzz/parsers.rs"]
-mod fuzz_target;
 mod git;
 mod git_sequences;
 mod git_settings;
@@ -67,6 +65,7 @@ mod screen;
 mod secret_clients;
 mod secrets;
 mod servers;
+mod soak;
 mod ssh;
 mod stalls;
 mod stock_kernel;

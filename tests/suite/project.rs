@@ -173,13 +173,3 @@ fn the_next_version_follows_the_milestone_and_the_latest_tag() {
         assert!(log.contains("## 0.2.1\n\n### Features\n\n- Add a thing\n\n### Fixes\n\n- Mend a thing"), "{log}");
     }
 }
-
-#[test]
-fn the_fuzz_target_runs_each_parser() {
-    let samples = [r#"{"jsonrpc": "2.0", "method": "ping"}"#, "GET http://a.test/ HTTP/1.1\r\n\r\n", "a.test:80", ""];
-    for sample in samples {
-        for parser in 0..9 {
-            crate::fuzz_target::parse(&[&[parser], sample.as_bytes()].concat());
-        }
-    }
-}

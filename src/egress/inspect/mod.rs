@@ -4,11 +4,11 @@
 
 mod body;
 mod compression;
-mod exchange;
-mod refusal;
+pub(crate) mod exchange;
+pub(crate) mod refusal;
 mod relay;
 mod reply;
-mod request;
+pub(crate) mod request;
 mod stream;
 mod websocket;
 

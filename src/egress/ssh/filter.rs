@@ -112,7 +112,7 @@ impl Filter<'_> {
 }
 
 /// The id of the session, if the fields of this request for a signature are those of a login.
-fn login_session(mut fields: &[u8]) -> Option<&[u8]> {
+pub(crate) fn login_session(mut fields: &[u8]) -> Option<&[u8]> {
     let (_key, mut data) = (take_string(&mut fields)?, take_string(&mut fields)?);
     take_string(&mut data).filter(|_| data.first() == Some(&USERAUTH_REQUEST))
 }

@@ -1,8 +1,8 @@
 //! The sandbox's ssh agent socket, which lets commands log in to the bound hosts with the user's keys.
 
-mod filter;
+pub(crate) mod filter;
 mod known_hosts;
-mod wire;
+pub(crate) mod wire;
 
 use super::reports::{Report, Reporter};
 use crate::egress::host_folders::HostFolders;

@@ -3,7 +3,7 @@
 mod agent;
 mod content;
 mod proxy;
-mod slash;
+pub(crate) mod slash;
 mod terminal;
 
 use super::Invocation;

@@ -56,7 +56,7 @@ fn ask_and_wait(terminal: &mut File) -> io::Result<()> {
 }
 
 /// Each report is `ESC [ row ; column R`.
-fn reported_columns(input: &[u8]) -> Vec<u8> {
+pub(crate) fn reported_columns(input: &[u8]) -> Vec<u8> {
     let column = |report: &str| report.split_once(';')?.1.split_once('R')?.0.parse().ok();
     String::from_utf8_lossy(input).split("\x1b[").filter_map(column).collect()
 }

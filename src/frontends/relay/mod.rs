@@ -3,11 +3,11 @@
 //! The command never gets the caller's own descriptors. With those it could type into the caller's terminal, write
 //! to a shell's input, or keep a pipe open after it has exited.
 
-mod answers;
-mod display;
+pub(crate) mod answers;
+pub(crate) mod display;
 mod input;
 mod output;
-mod prompts;
+pub(crate) mod prompts;
 mod terminal;
 
 pub use prompts::MARK_START;

@@ -51,7 +51,7 @@ impl Keyboard {
         }
     }
 
-    fn decode(&mut self, bytes: &[u8]) -> Vec<Key> {
+    pub(crate) fn decode(&mut self, bytes: &[u8]) -> Vec<Key> {
         if self.is_after_escape && !matches!(bytes, [b'[' | b'O', ..]) {
             self.parser = vte::Parser::new();
         }

@@ -9,13 +9,13 @@ mod draw;
 mod fork;
 mod gather;
 mod jobs;
-mod keys;
+pub(crate) mod keys;
 mod mailbox;
 mod model;
 mod offers;
 mod realm;
 mod terminal;
-mod text;
+pub(crate) mod text;
 
 use super::invocation::{Invocation, refuse_inside};
 use super::poll::PollSet;

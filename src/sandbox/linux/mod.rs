@@ -24,4 +24,4 @@ mod staging;
 pub mod start;
 mod systemd;
 pub mod usage;
-mod verifier;
+pub(crate) mod verifier;

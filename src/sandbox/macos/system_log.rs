@@ -53,7 +53,7 @@ impl Drop for SystemLog {
 }
 
 /// A line ends like this: `Sandbox: touch(512) deny(1) file-write-create /Users/me/a file`.
-fn parse(line: &str) -> Option<Refusal> {
+pub(crate) fn parse(line: &str) -> Option<Refusal> {
     let (_, count_and_rest) = line.split_once("Sandbox: ")?.1.split_once(") deny(")?;
     let (operation, target) = count_and_rest.split_once(") ")?.1.split_once(' ')?;
     Some(Refusal { operation: operation.into(), target: target.into() })

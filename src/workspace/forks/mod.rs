@@ -17,6 +17,6 @@ mod placing;
 mod renames;
 mod stranded;
 mod sweep;
-mod text_merge;
+pub(crate) mod text_merge;
 
 pub use sweep::sweep;

@@ -221,13 +221,13 @@ fn lines(names: &[impl AsRef<OsStr>]) -> Vec<u8> {
 }
 
 /// The values of a commit's header lines that start with `label`.
-fn header_values<'a>(commit: &'a [u8], label: &'a str) -> impl Iterator<Item = ObjectId> + 'a {
+pub(crate) fn header_values<'a>(commit: &'a [u8], label: &'a str) -> impl Iterator<Item = ObjectId> + 'a {
     let header = commit.split(|&byte| byte == b'\n').take_while(|line| !line.is_empty());
     header.filter_map(move |line| Some(String::from_utf8_lossy(line.strip_prefix(label.as_bytes())?).into()))
 }
 
 /// A tree is a row of entries, each `MODE NAME\0` and a hash of `hash_bytes`.
-fn tree_entry(mut tree: &[u8], name: &[u8], hash_bytes: usize) -> Option<TreeEntry> {
+pub(crate) fn tree_entry(mut tree: &[u8], name: &[u8], hash_bytes: usize) -> Option<TreeEntry> {
     loop {
         let (head, rest) = tree.split_at(tree.iter().position(|&byte| byte == 0)?);
         let (hash, rest) = rest.get(1..)?.split_at_checked(hash_bytes)?;
@@ -241,7 +241,7 @@ fn tree_entry(mut tree: &[u8], name: &[u8], hash_bytes: usize) -> Option<TreeEnt
 
 /// The fields of the output are a commit's name, or `:MODES… OBJECTS… STATUS` followed by a path. A change has one colon,
 /// one mode and one object for each parent, and then its own.
-fn parse_log(output: &[u8]) -> Vec<Introduced> {
+pub(crate) fn parse_log(output: &[u8]) -> Vec<Introduced> {
     let (mut fields, mut commit, mut found) = (output.split(|&byte| byte == 0), String::new(), Vec::new());
     while let Some(field) = fields.next() {
         let field = String::from_utf8_lossy(field.trim_ascii());

@@ -18,21 +18,21 @@ mod index;
 pub mod journal;
 mod keeper;
 mod merge;
-mod migrate;
+pub(crate) mod migrate;
 mod node;
 mod operation;
 pub mod patch;
 pub mod preview;
 mod read_ahead;
 mod recording;
-mod reference;
+pub(crate) mod reference;
 pub mod report;
 mod room;
 pub mod rows;
 mod select;
 mod sharing;
 mod sighting;
-mod store;
+pub(crate) mod store;
 mod taken_back;
 mod undo;
 mod undoing;
@@ -75,11 +75,6 @@ const COVERAGE_LASTS: Duration = Duration::from_secs(1);
 /// The folder of the history in a workspace's state folder.
 pub fn folder_in(state: &Path) -> PathBuf {
     state.join("history")
-}
-
-/// Runs history's own parsers on `bytes`, for the fuzzer.
-pub fn parse_stored(bytes: &[u8]) {
-    drop((store::find_records(bytes), migrate::parse_index(bytes), postcard::from_bytes::<Change>(bytes)));
 }
 
 /// The answer to `realm history`.

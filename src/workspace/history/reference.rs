@@ -152,7 +152,7 @@ pub fn time_zone(variable: Option<&str>) -> TimeZone {
 }
 
 /// `None` if `text` is no time.
-fn parse_time(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Option<Timestamp>> {
+pub(crate) fn parse_time(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Option<Timestamp>> {
     let ambiguous = |why: &str| Code::RefAmbiguous.with(format_args!("`{}` {why}", shorten(text, 80)));
     let local_now = now.to_zoned_datetime(zone.clone());
     if let Ok(time) = text.parse::<Timestamp>() {

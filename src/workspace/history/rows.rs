@@ -103,7 +103,7 @@ pub fn open<Header: DeserializeOwned, Row>(file: &Path) -> Result<(Header, Rows<
     Ok((header.ok_or_else(|| damaged(file))?, rows))
 }
 
-fn read_block(input: &mut impl Read) -> Option<Vec<u8>> {
+pub(crate) fn read_block(input: &mut impl Read) -> Option<Vec<u8>> {
     let (length, sum) = (read_u32(input).filter(|length| *length <= LARGEST_BLOCK)?, read_u32(input)?);
     let mut packed = vec![0; length as usize];
     input.read_exact(&mut packed).ok().filter(|()| crc32fast::hash(&packed) == sum)?;

@@ -6,7 +6,7 @@
 mod checklist;
 pub mod filesystem;
 mod limits;
-mod mount_table;
+pub(crate) mod mount_table;
 mod process;
 
 use super::plan::Plan;

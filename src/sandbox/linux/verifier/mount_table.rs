@@ -33,7 +33,7 @@ impl MountTable {
         Ok(Self::parse(&std::fs::read(format!("/proc/{pid}/mountinfo"))?))
     }
 
-    fn parse(text: &[u8]) -> Self {
+    pub(crate) fn parse(text: &[u8]) -> Self {
         Self(text.split(|&byte| byte == b'\n').filter_map(MountEntry::parse).collect())
     }
 

@@ -3,10 +3,10 @@
 //! Claude Code calls it after every hook and permission rule has had its say, for each of the model's commands. It also
 //! calls it for the user's own hooks, status line and MCP servers, which must stay on the host.
 
-mod folder;
-mod script;
+pub(crate) mod folder;
+pub(crate) mod script;
 mod variables;
-mod words;
+pub(crate) mod words;
 
 use super::settings::ClaudeSettings;
 use crate::daemon::record;
