@@ -33,7 +33,9 @@ pub fn run(bytes: &[u8]) {
     dotenv_file(bytes);
     FORMATS.into_iter().for_each(|format| drop(tool_settings::scrub(format, bytes, &no_placeholders)));
     drop(tool_settings::scrub_variable("JAVA_OPTS", &text, &no_placeholders));
-    [Syntax::Json, Syntax::Toml, Syntax::Yaml, Syntax::Dotenv].into_iter().for_each(|syntax| agents_file(syntax, bytes));
+    [Syntax::Json, Syntax::Toml, Syntax::Yaml, Syntax::Dotenv]
+        .into_iter()
+        .for_each(|syntax| agents_file(syntax, bytes));
     secrets_in(&text);
 }
 

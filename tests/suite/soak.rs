@@ -9,8 +9,14 @@ use std::time::{Duration, Instant};
 const HISTORY_BYTES: u64 = 8 << 20;
 /// Where each agent works. Two share the workspace.
 const PLACES: [&str; 5] = ["", "", "--fork a", "--fork b", "--fork c"];
-const FIGURES: [&str; 6] =
-    ["daemon's KiB", "daemon's descriptors", "daemon's threads", "runners' descriptors", "mounts", "largest history's KiB"];
+const FIGURES: [&str; 6] = [
+    "daemon's KiB",
+    "daemon's descriptors",
+    "daemon's threads",
+    "runners' descriptors",
+    "mounts",
+    "largest history's KiB",
+];
 
 #[test]
 #[ignore = "it takes an hour"]
@@ -30,7 +36,8 @@ fn five_agents_leave_memory_descriptors_mounts_and_the_store_flat() {
     assert_eq!(provider.read("mine.txt").lines().count(), samples.len());
     assert!(!provider.has_stored_a_real_token());
     let quarters = Vec::from_iter(samples.chunks(samples.len().div_ceil(4)));
-    let peaks = |figure: usize| Vec::from_iter(quarters.iter().filter_map(|part| part.iter().map(|it| it[figure]).max()));
+    let peaks =
+        |figure: usize| Vec::from_iter(quarters.iter().filter_map(|part| part.iter().map(|it| it[figure]).max()));
     for (figure, name) in FIGURES.iter().enumerate() {
         println!("{name}, at most in each quarter: {:?}", peaks(figure));
     }
@@ -82,9 +89,12 @@ fn users_round(provider: &Provider, round: usize) {
 }
 
 fn sample(provider: &Provider) -> [u64; FIGURES.len()] {
-    let statuses = ["", "--fork a", "--fork b", "--fork c"].map(|place| provider.run(&format!("$R {place} status --json")).json());
+    let statuses =
+        ["", "--fork a", "--fork b", "--fork c"].map(|place| provider.run(&format!("$R {place} status --json")).json());
     assert!(statuses.iter().all(|status| status["state"] == "active"), "{statuses:#?}");
-    let of_runners = |file: &str| statuses.each_ref().map(|status: &Value| format!("/proc/{}/{file}", status["runnerPid"])).join(" ");
+    let of_runners = |file: &str| {
+        statuses.each_ref().map(|status: &Value| format!("/proc/{}/{file}", status["runnerPid"])).join(" ")
+    };
     let daemon = format!("/proc/{}", statuses[0]["daemonPid"]);
     let scripts = [
         format!("awk '/VmRSS/ {{ print $2 }}' {daemon}/status"),

@@ -19,7 +19,7 @@ use crate::protocol::tools::{self, Input, Tool};
 use crate::protocol::watch::{IfClosed, Verdict, WatchRequest};
 use crate::protocol::{Code, Result};
 use crate::services::audit::redact;
-use crate::workspace::StartFolder;
+use crate::workspace::commands::StartFolder;
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;

@@ -8,6 +8,7 @@ use crate::protocol::ids::CallId;
 use crate::protocol::results::{EditResult, WriteResult};
 use crate::protocol::{Code, Result, to_json};
 use crate::workspace::history::diff::Summary;
+use crate::workspace::tool_calls;
 use crate::workspace::tools::diff::CappedPatch;
 use crate::workspace::tools::{listing, reading, writing};
 use crate::workspace::{Workspace, forks, held_commands, history_commands, watch_commands};
@@ -38,16 +39,18 @@ pub fn run(workspace: &mut Workspace, call: FileCall) -> Result<Value> {
         return Err(Code::Cancelled.into());
     }
     Ok(match work {
-        FileWork::Read(input) => to_json(workspace.read_files(|files| reading::read(files, &input))?),
-        FileWork::List(input) => to_json(workspace.read_files(|files| listing::list(files, &input))?),
-        FileWork::Glob(input) => to_json(workspace.read_files(|files| listing::glob(files, &input))?),
+        FileWork::Read(input) => to_json(tool_calls::read_files(workspace, |files| reading::read(files, &input))?),
+        FileWork::List(input) => to_json(tool_calls::read_files(workspace, |files| listing::list(files, &input))?),
+        FileWork::Glob(input) => to_json(tool_calls::read_files(workspace, |files| listing::glob(files, &input))?),
         FileWork::Write(input, label) => {
-            let result =
-                workspace.change_files(id, label, &input.path, |files| writing::write(files, &input, umask))?;
+            let result = tool_calls::change_files(workspace, id, label, &input.path, |files| {
+                writing::write(files, &input, umask)
+            })?;
             to_json(WriteResult { warning, ..result })
         }
         FileWork::Edit(input, label) => {
-            let result = workspace.change_files(id, label, &input.path, |files| writing::edit(files, &input))?;
+            let result =
+                tool_calls::change_files(workspace, id, label, &input.path, |files| writing::edit(files, &input))?;
             to_json(EditResult { warning, ..result })
         }
         FileWork::Diff(input) => {
@@ -60,7 +63,7 @@ pub fn run(workspace: &mut Workspace, call: FileCall) -> Result<Value> {
             to_json(forks::branch::update(workspace, id, &request, pack.ok_or(Code::SchemaInvalid)?.into())?)
         }
         FileWork::HostTool(call, verdict) => {
-            workspace.check_host_tool(&call, &folder)?;
+            tool_calls::check_host_tool(workspace, &call, &folder)?;
             to_json(verdict)
         }
         FileWork::History(request, file) => run_history(workspace, request, file)?,

@@ -20,9 +20,12 @@ use crate::services::log;
 use crate::sys;
 use crate::workspace::activity::{Actor, Processes};
 use crate::workspace::allowed::Allowed;
+use crate::workspace::commands::{self, StartFolder};
 use crate::workspace::view::Location;
 use crate::workspace::watch_commands;
-use crate::workspace::{FailedCommand, Findings, Progress, Services, StartFolder, Started, Workspace, WorkspaceConfig};
+use crate::workspace::{
+    FailedCommand, Findings, Progress, Services, Started, Workspace, WorkspaceConfig, looks, moves,
+};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -149,7 +152,7 @@ impl WorkerState {
         if start != self.start {
             (self.start, self.moved_to) = (start, None);
         }
-        match self.workspace.as_ref().map(Workspace::locate) {
+        match self.workspace.as_ref().map(moves::locate) {
             Some(Location::Moved(path)) => self.follow_move(path),
             Some(Location::Deleted) if matches!(task, Task::CheckMove) => {
                 self.findings.fault = Some(moved_or_deleted())
@@ -159,7 +162,7 @@ impl WorkerState {
         let done = self.perform(task);
         self.gather_findings();
         let watching =
-            self.workspace.as_ref().map(|open| Watching { inotify: open.inotify(), next_look: open.next_look() });
+            self.workspace.as_ref().map(|open| Watching { inotify: open.inotify(), next_look: looks::next_look(open) });
         TaskReport {
             start,
             done,
@@ -184,28 +187,32 @@ impl WorkerState {
             Task::BeginCommand { id, actor, folder, env, line } => {
                 let workspace = self.workspace.as_mut().ok_or(Error::from(Code::SandboxLost));
                 let begin = |workspace: &mut Workspace| {
-                    workspace.begin_command(id, actor, folder, &env).inspect(|_| workspace.note_command_line(&line))
+                    commands::begin_command(workspace, id, actor, folder, &env)
+                        .inspect(|_| workspace.note_command_line(&line))
                 };
                 Done::CommandBegun(id, workspace.and_then(begin))
             }
             Task::EndCommand { id, left, failure } => {
                 // The guards that the command met are the ones from before its changes are examined.
                 let denials = self.explain(failure);
-                logged(self.if_open(|workspace| workspace.end_command(id, left)), Done::CommandEnded(id, denials))
+                logged(
+                    self.if_open(|workspace| commands::end_command(workspace, id, left)),
+                    Done::CommandEnded(id, denials),
+                )
             }
             Task::FollowAgent { id, agent, event, failure } => {
                 let inferred = self.explain(failure);
-                let followed = self.if_open(|workspace| workspace.follow_agent(agent, event));
+                let followed = self.if_open(|workspace| commands::follow_agent(workspace, agent, event));
                 logged(followed, Done::AgentFollowed { id, agent, inferred })
             }
             Task::SetSecretSources(files) => {
                 let follow = |workspace: &mut Workspace| {
-                    workspace.set_secret_sources(files).and_then(|()| workspace.prepare_secrets())
+                    workspace.set_secret_sources(files).and_then(|()| commands::prepare_secrets(workspace))
                 };
                 logged(self.if_open(follow), Done::Nothing)
             }
-            Task::EndProcesses => logged(self.if_open(Workspace::end_processes), Done::Nothing),
-            Task::Look => logged(self.if_open(Workspace::look), Done::Looked),
+            Task::EndProcesses => logged(self.if_open(commands::end_processes), Done::Nothing),
+            Task::Look => logged(self.if_open(looks::look), Done::Looked),
             Task::Explain(id, failure) => Done::Explained(id, self.explain(Some(failure))),
             Task::Files { call, config, progress } => {
                 Done::Answer(call.id, self.work_on_files(*call, config, progress))
@@ -220,8 +227,9 @@ impl WorkerState {
 
     fn explain(&mut self, failure: Option<FailedCommand>) -> Vec<Denial> {
         let Some(workspace) = &mut self.workspace else { return Vec::new() };
-        let inferred = failure.filter(|failure| !failure.stderr.is_empty()).map(|failure| workspace.explain(&failure));
-        [inferred.unwrap_or_default(), workspace.take_observed()].concat()
+        let inferred =
+            failure.filter(|failure| !failure.stderr.is_empty()).map(|failure| commands::explain(workspace, &failure));
+        [inferred.unwrap_or_default(), commands::take_observed(workspace)].concat()
     }
 
     fn save_record(&self, record: SessionRecord) -> Result<()> {
@@ -316,7 +324,7 @@ impl WorkerState {
             leave_forwarding_record(dirs, &config.path, &to)
         };
         let followed = check_workspace(&to, &config.dirs.home, &config.settings.policy)
-            .and_then(|()| workspace.follow_move(to.clone(), SessionRecord::workspaces(dirs), move_state));
+            .and_then(|()| moves::follow_move(workspace, to.clone(), SessionRecord::workspaces(dirs), move_state));
         if let Err(error) = followed {
             self.gather_findings();
             self.abandoned = self.workspace.take();

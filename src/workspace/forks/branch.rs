@@ -8,6 +8,7 @@ use crate::protocol::text::{printable, shell_word, shorten};
 use crate::protocol::{Code, Result};
 use crate::workspace::git::Git;
 use crate::workspace::open::Workspace;
+use crate::workspace::tool_calls;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ pub fn update(workspace: &mut Workspace, id: CallId, request: &BranchRequest, pa
     }
     let full_name = repository.free_branch(branch)?;
     // The commits are an agent's, so a later switch to them must not pass for one between the user's own.
-    workspace.as_tool(id, format!("apply {name} --branch {branch}"), |_| {
+    tool_calls::as_tool(workspace, id, format!("apply {name} --branch {branch}"), |_| {
         repository.git.run(&repository.top, &["index-pack", "--strict", "--stdin"], Some(pack))?;
         repository.run(&["rev-list", "--objects", "--quiet", &format!("{commit}^{{commit}}"), "--not", "--all"])?;
         let before = repository.run(&["rev-parse", "--verify", "--quiet", &full_name]).unwrap_or_default();

@@ -8,6 +8,7 @@ use crate::protocol::ids::CallId;
 use crate::sys::file::is_open_for_writing;
 use crate::workspace::history::faults::injected::{HOOK, Hook};
 use crate::workspace::history::report::ReportLine;
+use crate::workspace::tool_calls;
 use crate::workspace::tools::access::WorkspaceFiles;
 use crate::workspace::{Workspace, WorkspaceConfig, history_commands};
 use std::collections::BTreeMap;
@@ -130,7 +131,9 @@ impl Rig {
             wait_until_closed(&files.tree.path);
             Ok(())
         };
-        self.with(None, |workspace| workspace.change_files(CallId(1), "command".into(), ".", tool)).unwrap().unwrap();
+        self.with(None, |workspace| tool_calls::change_files(workspace, CallId(1), "command".into(), ".", tool))
+            .unwrap()
+            .unwrap();
     }
 
     /// Returns how many paths it kept. As the real client does, it removes the receipt only after a whole answer.

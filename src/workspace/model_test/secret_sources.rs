@@ -3,6 +3,7 @@
 use super::rig::Rig;
 use crate::policy::secrets::SourceFile;
 use crate::protocol::Code;
+use crate::workspace::tool_calls;
 
 #[test]
 fn a_source_is_hidden_from_when_it_is_set_until_it_is_removed() {
@@ -12,7 +13,7 @@ fn a_source_is_hidden_from_when_it_is_set_until_it_is_removed() {
     let mut refusal_under = |sources: Vec<SourceFile>| {
         let read = rig.with(None, |workspace| {
             workspace.set_secret_sources(sources)?;
-            workspace.read_files(|files| files.readable("token.txt"))
+            tool_calls::read_files(workspace, |files| files.readable("token.txt"))
         });
         read.unwrap().err().map(|error| error.code)
     };

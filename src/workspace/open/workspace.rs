@@ -1,62 +1,39 @@
-//! A workspace that is open: it keeps the guards and the history in step with the files, around each thing that runs.
+//! Opening a workspace, its sandbox and its policy, and the examination that keeps guards and history in step with its files.
 
-use super::activity::{Activity, Actor, Processes};
-use super::attached::AttachedSandbox;
-use super::changes::{ChangedPaths, Scan, Unwatched};
-use super::config::{Progress, WorkspaceConfig};
-use super::explain::{self, FailedCommand};
-use super::fixes;
-use super::fork_files::durability;
-use super::guards::protected::Origin;
-use super::held::{Circumstances, Holder, listing};
-use super::history::{Effort, History, Kept, Target};
-use super::host_writes::text_after;
-use super::layers::{self, LivePolicy, PolicyState};
-use super::recorder::Recorder;
-use super::rules::WorkspaceRules;
-use super::session_sandbox::{Services, SessionSandbox, Started};
-use super::snapshots::{Moment, NextLook, Snapshots};
-use super::tools::access::{WorkspaceFiles, WorkspacePath};
-use super::tools::host_tool;
-use super::tracker::{Events, GuardTracker, NewPaths, scan_changes};
-use super::view::{self, Location};
 use crate::policy::Settings;
 use crate::policy::config::Workload;
-use crate::policy::resolve::real;
 use crate::policy::secrets::SourceFile;
-use crate::protocol::agent::{AgentEvent, AgentTool, ToolWrites};
-use crate::protocol::control::{Env, HostToolCall};
 use crate::protocol::denial::Denial;
 use crate::protocol::error::Context;
 use crate::protocol::guard::Guard;
-use crate::protocol::ids::CallId;
 use crate::protocol::status::HistoryCoverage;
 use crate::protocol::text::{name_some, printable};
-use crate::protocol::{Code, Error, Result};
+use crate::protocol::{Error, Result};
 use crate::sandbox::spec::CANNOT_SHARE;
 use crate::sandbox::{Deferred, Sleep, Wanted};
 use crate::services::budget::StartBudget;
 use crate::sys::{self, dir};
+use crate::workspace::activity::{Activity, Processes};
+use crate::workspace::attached::AttachedSandbox;
+use crate::workspace::changes::{ChangedPaths, Scan, Unwatched};
+use crate::workspace::config::{Progress, WorkspaceConfig};
+use crate::workspace::fork_files::durability;
+use crate::workspace::guards::protected::Origin;
+use crate::workspace::held::{Circumstances, Holder, listing};
+use crate::workspace::history::{Effort, History, Kept, Target};
+use crate::workspace::layers::{self, LivePolicy, PolicyState};
+use crate::workspace::recorder::Recorder;
+use crate::workspace::rules::WorkspaceRules;
+use crate::workspace::session_sandbox::{Services, SessionSandbox, Started};
+use crate::workspace::snapshots::Snapshots;
+use crate::workspace::tracker::{GuardTracker, scan_changes};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 /// Past this many paths, a scan's time and memory are worth some care.
-const LARGE_SCAN: usize = 10_000;
-/// How many files are written back before a command starts. The rest wait for the looks.
-const CLEANED_BEFORE_COMMAND: usize = 8;
-/// A file that has been written back takes longer to delete, so a switch would be slowed by all of them at once.
-const CLEANED_PER_LOOK: usize = 16;
-
-/// Where a command starts.
-pub enum StartFolder {
-    /// The real path of the folder that the caller is in.
-    Callers(PathBuf),
-    /// The `cwd` of the `exec` tool, which has to be a folder in the workspace.
-    Named(String),
-    Root,
-}
+pub(super) const LARGE_SCAN: usize = 10_000;
 
 /// What has happened in the workspace that the session should hear of.
 #[derive(Default)]
@@ -85,15 +62,15 @@ struct RuleChange {
 }
 
 pub struct Workspace {
-    rules: WorkspaceRules,
-    policy: LivePolicy,
-    tracker: GuardTracker,
-    recorder: Recorder,
-    activity: Activity,
-    snapshots: Snapshots,
-    sandbox: Option<AttachedSandbox>,
+    pub(super) rules: WorkspaceRules,
+    pub(super) policy: LivePolicy,
+    pub(super) tracker: GuardTracker,
+    pub(super) recorder: Recorder,
+    pub(super) activity: Activity,
+    pub(super) snapshots: Snapshots,
+    pub(super) sandbox: Option<AttachedSandbox>,
     /// The scan made at opening, while history has yet to be compared with it.
-    unrecorded: Option<Scan>,
+    pub(super) unrecorded: Option<Scan>,
     fault: Option<Error>,
 }
 
@@ -145,7 +122,7 @@ impl Workspace {
     }
 
     /// Takes the first checkpoint, or clears up after a crash or a move.
-    fn examine_whole_tree(&mut self) -> Result<()> {
+    pub(super) fn examine_whole_tree(&mut self) -> Result<()> {
         self.recorder.load(&self.rules, &self.tracker.tree.root);
         // The rest of an undo comes before the scan, which would otherwise record its temporary files.
         let mut kept = Vec::new();
@@ -260,7 +237,7 @@ impl Workspace {
     }
 
     /// Shows the host's sockets that the policy opens, which their servers make anew at each start.
-    fn follow_sockets(&mut self) -> Result<()> {
+    pub(super) fn follow_sockets(&mut self) -> Result<()> {
         let Some(attached) = &mut self.sandbox else { return Ok(()) };
         let followed = attached.sandbox.follow_sockets(&self.rules.paths);
         self.or_fault(followed)
@@ -362,7 +339,7 @@ impl Workspace {
     }
 
     /// Brings the guards and the history up to date with whatever has changed, at the cost of that change.
-    fn sync(&mut self) -> Result<()> {
+    pub(super) fn sync(&mut self) -> Result<()> {
         let followed = self.follow_shared();
         self.or_fault(followed)?;
         if self.tracker.shared.has_due() && !self.activity.is_alive() {
@@ -414,17 +391,6 @@ impl Workspace {
         made
     }
 
-    /// Runs `tool`. If it meets a shared folder while nothing is alive, that is made plain and it runs again.
-    fn reach_files<T>(&mut self, tool: impl Fn(&WorkspaceFiles<'_>) -> Result<T>) -> Result<T> {
-        let mut outcome = tool(&self.tracker.files(&self.rules.paths));
-        if outcome.is_err() && self.tracker.shared.has_due() && !self.activity.is_alive() {
-            self.sync()?;
-            outcome = tool(&self.tracker.files(&self.rules.paths));
-        }
-        self.tracker.shared.take_notice().into_iter().for_each(|notice| self.recorder.add_notice(notice));
-        outcome
-    }
-
     fn examine_changes(&mut self) -> Result<()> {
         let sleep = self.sleep();
         // A brief call gets every change, so there is nothing to learn, unless something else stays alive.
@@ -448,32 +414,32 @@ impl Workspace {
     }
 
     /// A reading of the processes inside, if there are some and all are asleep.
-    fn sleep(&self) -> Option<Sleep> {
+    pub(super) fn sleep(&self) -> Option<Sleep> {
         self.sandbox.as_ref().filter(|_| self.activity.is_alive())?.sandbox.sleep()
     }
 
-    pub(super) fn has_sandbox(&self) -> bool {
+    pub(in crate::workspace) fn has_sandbox(&self) -> bool {
         self.sandbox.is_some()
     }
 
-    pub(super) fn holder(&mut self) -> &mut Holder {
+    pub(in crate::workspace) fn holder(&mut self) -> &mut Holder {
         &mut self.tracker.watcher.holder
     }
 
-    pub(super) fn rules(&self) -> &WorkspaceRules {
+    pub(in crate::workspace) fn rules(&self) -> &WorkspaceRules {
         &self.rules
     }
 
-    pub(super) fn tracker(&self) -> &GuardTracker {
+    pub(in crate::workspace) fn tracker(&self) -> &GuardTracker {
         &self.tracker
     }
 
     /// Who may have changed the workspace since it was last examined.
-    pub(super) fn origin(&self) -> Origin {
+    pub(in crate::workspace) fn origin(&self) -> Origin {
         self.activity.origin()
     }
 
-    pub(super) fn recorder(&mut self) -> &mut Recorder {
+    pub(in crate::workspace) fn recorder(&mut self) -> &mut Recorder {
         &mut self.recorder
     }
 
@@ -483,14 +449,14 @@ impl Workspace {
     }
 
     /// For after something has run. A request that only reads history never drops any of it.
-    fn sync_and_trim(&mut self) -> Result<()> {
+    pub(super) fn sync_and_trim(&mut self) -> Result<()> {
         self.sync()?;
         self.recorder.if_recording(History::trim);
         Ok(())
     }
 
     /// What every call begins with: a `sync`, and the rest of an undo that a full disk or the like has stopped.
-    pub(super) fn refresh(&mut self) -> Result<()> {
+    pub(in crate::workspace) fn refresh(&mut self) -> Result<()> {
         self.sync()?;
         if let Some(label) = self.unfinished_operation() {
             let mut kept = Vec::new();
@@ -501,7 +467,7 @@ impl Workspace {
     }
 
     /// Notes which paths have been touched and what the sandbox has done, if anything in it could have touched them.
-    fn observe(&mut self) -> ChangedPaths {
+    pub(super) fn observe(&mut self) -> ChangedPaths {
         if self.activity.origin() == Origin::Host {
             return ChangedPaths::new();
         }
@@ -510,7 +476,7 @@ impl Workspace {
     }
 
     /// Also finds what raises no event: a write through a hard link or a memory map.
-    pub(super) fn sync_all(&mut self) -> Result<()> {
+    pub(in crate::workspace) fn sync_all(&mut self) -> Result<()> {
         self.tracker.tree.mark_all_changed();
         self.sync()
     }
@@ -540,257 +506,25 @@ impl Workspace {
         Ok(())
     }
 
-    fn place_then_follow_in_git(&mut self, guards: &[Guard]) -> Result<()> {
+    pub(super) fn place_then_follow_in_git(&mut self, guards: &[Guard]) -> Result<()> {
         self.place(guards)?;
         let for_git = self.tracker.review_git_info();
         if for_git.is_empty() { Ok(()) } else { self.place(&for_git) }
     }
 
-    fn place(&mut self, guards: &[Guard]) -> Result<()> {
+    pub(super) fn place(&mut self, guards: &[Guard]) -> Result<()> {
         let Some(AttachedSandbox { sandbox, view, .. }) = &mut self.sandbox else { return Ok(()) };
         sandbox.place(guards.iter().map(|guard| view.guard_inside(guard)).collect())?;
         sandbox.follow_worktrees(&self.rules.repository.clone().unwrap_or_else(|| self.rules.config.path.join(".git")))
     }
 
     /// Passes on the outcome of a step without which the sandbox is not guarded.
-    fn or_fault(&mut self, outcome: Result<()>) -> Result<()> {
+    pub(super) fn or_fault(&mut self, outcome: Result<()>) -> Result<()> {
         outcome.inspect_err(|error| self.fault = Some(error.clone()))
     }
 
-    /// When `look` is next due. With nothing alive and nothing left to store, it never is.
-    pub fn next_look(&self) -> NextLook {
-        let mut next = self.snapshots.next_look(self.tracker.inotify().is_ok());
-        if !self.activity.is_alive() {
-            next.at = None;
-        } else if self.tracker.inotify().is_ok() {
-            next.at = next.at.into_iter().chain(self.tracker.watcher.due()).min();
-        }
-        if self.recorder.has_backlog() {
-            next.at = Some(Instant::now());
-        }
-        next
-    }
-
-    /// The work between calls: keeps the guards and the history up with whatever is alive, and stores large files.
-    pub fn look(&mut self) -> Result<()> {
-        let is_watched = self.tracker.inotify().is_ok();
-        // The backlog asks for one look after another, which is too often to walk the whole tree.
-        let is_due = is_watched || self.snapshots.next_look(false).at.is_some_and(|at| at <= Instant::now());
-        if self.activity.is_alive() && is_due {
-            let sleep = self.sleep();
-            let changed = self.observe();
-            if is_watched && !changed.is_empty() {
-                self.activity.save_cause();
-            }
-            self.snapshots.note_look(is_watched.then_some(!changed.is_empty()), self.recorder.timeline.touch_times());
-            let events = self.tracker.events(changed);
-            let guarded = self.restore_guards(&events).and_then(|()| self.hold_midway(&events, sleep));
-            self.or_fault(guarded)?;
-            match self.snapshots.due() {
-                Some(moment) => self.take_snapshot(moment)?,
-                None if !is_watched => self.snapshots.rest(),
-                None => self.recorder.read_ahead(&mut self.tracker, &events.workspace),
-            }
-            self.recorder.clean_dirty_files(&self.tracker.tree.root, CLEANED_PER_LOOK);
-        }
-        if self.recorder.has_backlog() {
-            let GuardTracker { tree, secrets, .. } = &self.tracker;
-            self.recorder
-                .if_recording(|history| history.recording().store_backlog(tree, secrets).and_then(|()| history.trim()));
-        }
-        Ok(())
-    }
-
-    /// Mounts over each guarded file again after the host has replaced it.
-    fn restore_guards(&mut self, events: &Events) -> Result<()> {
-        let new_paths = match self.activity.has_running_call() {
-            true if self.activity.has_running_agent() => NewPaths::ReviewBesideAgent,
-            true => NewPaths::LeaveUntilCallEnds,
-            false => NewPaths::ReviewNow(self.activity.origin()),
-        };
-        self.tracker.detached_guards(events, new_paths).and_then(|guards| self.place_then_follow_in_git(&guards))
-    }
-
-    fn hold_midway(&mut self, events: &Events, sleep: Option<Sleep>) -> Result<()> {
-        let circumstances =
-            Circumstances { origin: self.activity.origin(), is_midway: true, follows_undo: false, sleep };
-        let guards = self.tracker.review_midway(events, circumstances)?;
-        if self.activity.has_lasting_call() {
-            let outcome = &mut self.tracker.watcher.holder.outcome;
-            let warnings = outcome.denials.iter().map(Denial::as_warning).chain(outcome.notices.drain(..));
-            warnings.for_each(|warning| self.recorder.add_warning(warning));
-        }
-        self.place(&guards)
-    }
-
-    /// Records the paths that have been touched. It is no examination: the guards and the activity record stay as they are.
-    fn take_snapshot(&mut self, moment: Moment) -> Result<()> {
-        let scan = self.tracker.scan_reviewed(self.recorder.timeline.touched());
-        let is_large = scan.found.len() > LARGE_SCAN;
-        self.recorder.follow_ignores(&self.tracker.tree, &scan, Origin::MaybeInside);
-        let recorded = self.recorder.record(&mut self.tracker, &self.activity, scan)?;
-        self.activity.end_bursts(if moment == Moment::Busy { &recorded.groups } else { &recorded.still_writing });
-        self.activity.save_cause();
-        self.recorder.if_recording(History::trim);
-        if is_large {
-            sys::release_free_memory();
-        }
-        self.snapshots.rest();
-        Ok(())
-    }
-
-    /// Makes the sandbox ready for a command, and enters the command in the activity record. Returns the folder that it
-    /// is to start in, as it will see it. `end_command` must follow, even if it never starts.
-    pub fn begin_command(&mut self, id: CallId, actor: Actor, folder: StartFolder, env: &Env) -> Result<PathBuf> {
-        let root = &self.rules.config.path;
-        let folder = match folder {
-            StartFolder::Callers(folder) => folder,
-            StartFolder::Root => root.clone(),
-            StartFolder::Named(name) => {
-                let within = WorkspacePath::new(&self.rules.paths.view, &name)?;
-                let folder = root.join(within.path());
-                if !folder.is_dir() && !self.tracker.shared.holds(within.path()) {
-                    return Err(Code::NotFound.with(format_args!("`cwd`: {name} is not a folder")));
-                }
-                folder
-            }
-        };
-        self.refresh()?;
-        self.replace_cache_links()?;
-        self.follow_sockets()?;
-        let attached = self.sandbox.as_mut().ok_or(Code::SandboxLost)?;
-        attached.sandbox.begin_command(id, &self.rules.config.path);
-        let (folder, shown) = (attached.view.inside(&folder), attached.follow_search_path(&self.rules, env));
-        self.or_fault(shown)?;
-        self.prepare_secrets()?;
-        self.recorder.clean_dirty_files(&self.tracker.tree.root, CLEANED_BEFORE_COMMAND);
-        if self.activity.origin() == Origin::Host {
-            self.recorder.timeline.restart(self.sandbox.as_ref().and_then(|attached| attached.sandbox.usage()));
-        }
-        self.tracker.watcher.forget_sleep();
-        self.activity.begin(id, actor)?;
-        Ok(folder)
-    }
-
-    /// For just after an examination, and before something runs.
-    fn replace_cache_links(&mut self) -> Result<()> {
-        let Some(notice) = self.tracker.replace_cache_links(self.recorder.progress()) else { return Ok(()) };
-        self.recorder.add_notice(notice);
-        self.sync()
-    }
-
-    /// Makes ready what commands need in order to use secrets.
-    pub fn prepare_secrets(&mut self) -> Result<()> {
-        let Some(attached) = &mut self.sandbox else { return Ok(()) };
-        let notices = attached.sandbox.prepare_secrets();
-        let prepared = notices.map(|notices| notices.into_iter().for_each(|notice| self.recorder.add_notice(notice)));
-        self.or_fault(prepared)
-    }
-
-    /// Examines what a command has changed. `left` is what the runner said when it ended, or `None` if it never started.
-    pub fn end_command(&mut self, id: CallId, left: Option<Processes>) -> Result<()> {
-        if let Some(left) = left {
-            self.activity.set_processes(left);
-        }
-        self.activity.end(id);
-        self.recorder.timeline.set_waiting(id, false);
-        let unsigned = self.sandbox.iter_mut().flat_map(|attached| attached.sandbox.end_command(id));
-        unsigned.for_each(|notice| self.recorder.add_notice(notice));
-        self.sync_and_trim()
-    }
-
-    /// Records what has changed up to an event of the agent `id`, under the name that it had so far, and then follows the event.
-    pub fn follow_agent(&mut self, id: CallId, mut event: AgentEvent) -> Result<()> {
-        let mut synced = self.sync_and_trim();
-        if let AgentEvent::ToolStart(AgentTool { writes, text, .. }) = &mut event {
-            synced = synced.and_then(|()| self.replace_cache_links());
-            // It only shows that commands have this text, as an example file that they write would.
-            self.note_command_line(text);
-            self.recorder.clean_dirty_files(&self.tracker.tree.root, CLEANED_BEFORE_COMMAND);
-            if let (ToolWrites::File(path), Some(AttachedSandbox { view, .. })) = (&*writes, &self.sandbox) {
-                // A symlink leads the write to another file.
-                let within = path.strip_prefix(&view.shown_at).map(|within| real(&view.on_host.join(within)));
-                let within = within.ok().and_then(|full| Some(full.strip_prefix(&view.on_host).ok()?.to_owned()));
-                *writes = within.map_or(ToolWrites::Anything, ToolWrites::File);
-            }
-        }
-        self.activity.follow_agent(id, event);
-        self.recorder.timeline.set_waiting(id, self.activity.waits_for_shell(id));
-        synced
-    }
-
-    /// Examines what was changed until the last process in the sandbox ended.
-    pub fn end_processes(&mut self) -> Result<()> {
-        self.activity.set_processes(Processes::None);
-        self.sync_and_trim()
-    }
-
-    /// The rules that a failed command seems to have run into.
-    pub fn explain(&self, command: &FailedCommand) -> Vec<Denial> {
-        let denials =
-            self.sandbox.as_ref().map(|attached| explain::denials(command, attached, &self.tracker, &self.rules));
-        denials.unwrap_or_default()
-    }
-
-    pub fn take_observed(&mut self) -> Vec<Denial> {
-        let denials = self.sandbox.iter_mut().flat_map(|attached| attached.sandbox.take_observed());
-        denials.map(|denial| fixes::checked(denial, &self.rules)).collect()
-    }
-
-    /// Runs a tool that only reads.
-    pub fn read_files<T>(&mut self, tool: impl Fn(&WorkspaceFiles<'_>) -> Result<T>) -> Result<T> {
-        self.refresh()?;
-        self.reach_files(tool)
-    }
-
-    /// Runs a tool that writes to `path`, and records its changes under `label`. A change that is held is an error.
-    pub fn change_files<T>(
-        &mut self,
-        id: CallId,
-        label: String,
-        path: &str,
-        tool: impl FnOnce(&WorkspaceFiles<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let within = WorkspacePath::new(&self.rules.paths.view, path)?;
-        self.reach_files(|files| files.shared.check_reach(within.path()))?;
-        let outcome = self.as_tool(id, label, |Self { tracker, rules, .. }| {
-            tool(&tracker.files(&rules.paths)).inspect(|_| tracker.secrets.note_written(&tracker.tree, within.path()))
-        })?;
-        let path = self.rules.config.path.join(within.path());
-        self.holder().take_denial_about(&path).map_or(Ok(outcome), |denial| Err(denial.into()))
-    }
-
-    /// Does `work` on an agent's behalf: what it changes is examined as an agent's, and recorded under `label`.
-    pub(super) fn as_tool<T>(
-        &mut self,
-        id: CallId,
-        label: String,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.refresh()?;
-        self.tracker.watcher.forget_sleep();
-        self.activity.begin(id, Actor::Tool(label))?;
-        let outcome = work(self);
-        self.activity.end(id);
-        self.sync_and_trim().and(outcome)
-    }
-
-    /// Applies the file tools' rules to an agent host's own tool, whose paths are relative to `folder`.
-    pub fn check_host_tool(&mut self, call: &HostToolCall, folder: &Path) -> Result<()> {
-        self.refresh()?;
-        let dirs = self.config().dirs.clone();
-        for written in self.reach_files(|files| host_tool::check(files, call, folder, &dirs))? {
-            let GuardTracker { tree, watcher, .. } = &mut self.tracker;
-            let text = || text_after(tree, written.path(), call.expected.as_ref()?);
-            watcher.holder.check_host_write(&tree.path.join(written.path()), text)?;
-            let label = format!("{} {}", call.tool, written.path().display());
-            self.recorder.host_writes.expect(&self.tracker.tree, written.path(), &label, call.expected.as_ref());
-        }
-        Ok(())
-    }
-
     /// The history, and the workspace as its commands need it. The error says why there is no history.
-    pub(super) fn history(&mut self) -> Result<(&mut History, Target<'_>)> {
+    pub(in crate::workspace) fn history(&mut self) -> Result<(&mut History, Target<'_>)> {
         let GuardTracker { tree, secrets, protected, watcher, .. } = &self.tracker;
         Ok((
             self.recorder.history()?,
@@ -803,7 +537,7 @@ impl Workspace {
     }
 
     /// Runs the operation that has begun, records what it has done, and ends it if that was all.
-    pub(super) fn run_operation(&mut self, effort: Effort, kept: &mut Vec<Kept>) -> Result<()> {
+    pub(in crate::workspace) fn run_operation(&mut self, effort: Effort, kept: &mut Vec<Kept>) -> Result<()> {
         let outcome = self.change_tree(effort, kept);
         self.sync()?;
         outcome.and_then(|()| self.end_operation())
@@ -830,36 +564,5 @@ impl Workspace {
         if let Some(names) = name_some(kept.iter().map(Kept::to_string)) {
             self.recorder.add_notice(names);
         }
-    }
-
-    pub fn locate(&self) -> Location {
-        view::locate(&self.tracker.tree.root, &self.config().path)
-    }
-
-    /// Goes on at `path`, where the user has moved the workspace. The sandbox keeps running, and showing it at the old
-    /// path. `move_state` is to give the workspace's state folder to the new path.
-    ///
-    /// After an error, only `kill_sandbox` may follow.
-    pub fn follow_move(
-        &mut self,
-        path: PathBuf,
-        other_workspaces: Vec<PathBuf>,
-        move_state: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let mut rules = WorkspaceRules::resolve(WorkspaceConfig { path, ..self.config().clone() }, other_workspaces)?;
-        rules.keep_sources_of(&self.rules);
-        self.rules.check_move(&rules)?;
-        self.sandbox.iter().try_for_each(|attached| attached.check_move(&rules.config.path))?;
-        self.save()?;
-        move_state()?;
-        self.tracker = GuardTracker::open(&rules)?;
-        self.tracker.note_policy_unchanged();
-        if let Some(attached) = &mut self.sandbox {
-            attached.view.on_host = rules.config.path.clone();
-            attached.is_moved = attached.view.is_elsewhere();
-        }
-        self.policy.follow_move(&rules.config);
-        (self.rules, self.unrecorded) = (rules, None);
-        self.examine_whole_tree()
     }
 }
