@@ -133,6 +133,13 @@ impl WatchedTree {
         self.changed = everything();
     }
 
+    /// Makes the next `scan` cover `files`, for which there has been no event.
+    pub fn mark_changed(&mut self, files: Vec<PathBuf>) {
+        for file in files {
+            self.changed.entry(file).or_default();
+        }
+    }
+
     /// Reads the waiting events and returns the paths that they name. The next `scan` covers those paths too.
     pub fn read_events(&mut self) -> ChangedPaths {
         let Ok(inotify) = &self.inotify else {

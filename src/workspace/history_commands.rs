@@ -17,7 +17,7 @@ pub fn list(workspace: &mut Workspace, selection: &Selection) -> Result<Listing>
 }
 
 pub fn checkpoint(workspace: &mut Workspace, name: Option<String>) -> Result<Header> {
-    workspace.sync_all()?;
+    workspace.sync_unreported()?;
     workspace.refresh()?;
     workspace.history()?.0.checkpoint(name)
 }
@@ -38,7 +38,7 @@ pub fn show(workspace: &mut Workspace, selection: &Selection, out: &mut impl Wri
 
 /// Writes its report to `out`.
 pub fn undo(workspace: &mut Workspace, undo: &Undo, out: &mut impl Write) -> Result<UndoAnswer> {
-    workspace.sync_all()?;
+    workspace.sync_unreported()?;
     // An undo would remove it as an empty folder, and its files with it.
     if let Some(why) = workspace.tracker().shared.renamed() {
         return Err(Code::TooBusy.with(why).fix("end what runs in it, or run `realm restart`"));

@@ -110,11 +110,16 @@ impl Archive {
         self.store.save_indexes().doing("save the history store's index")
     }
 
-    /// Returns once the index, every entry and every stored copy would survive a power cut.
+    /// Returns once what the index says, every entry and every stored copy would survive a power cut.
     pub fn sync(&mut self) -> Result<()> {
         self.journal.write()?;
         self.sync_files().doing("put history on the disk")?;
-        // It goes last. An index that was ahead of the entries would hide their loss from the next scan.
+        // Writing the index costs as much as the tree is large, and opening replays the entries into it.
+        if self.index.is_ahead_of_entries() { self.sync_index() } else { Ok(()) }
+    }
+
+    /// The entries must be on the disk first. An index that had more than they do would hide their loss from the next scan.
+    fn sync_index(&mut self) -> Result<()> {
         self.index.save(&self.folder.join(INDEX_FILE), self.journal.position(), Durability::Synced)
     }
 
@@ -161,7 +166,7 @@ impl Archive {
             return Ok(());
         }
         // A dropped entry can no longer be replayed into the index.
-        self.sync()?;
+        self.sync().and_then(|()| self.sync_index())?;
         let (mut used, mut total) = self.present_objects().doing(READING)?;
         used.extend(in_use);
         let newest_first = || self.journal.headers().iter().rev().take(MAX_ENTRIES * 9 / 10);

@@ -47,6 +47,8 @@ pub struct Index {
     header: IndexHeader,
     rows: BTreeMap<Box<OsStr>, IndexEntry>,
     is_changed: bool,
+    /// True if it has a change that replaying the entries into the saved index would not bring back. Stamps do not count.
+    is_ahead_of_entries: bool,
     /// Goes up whenever a path gains or loses its cover, so that a summary of those paths can be kept.
     gaps_version: u64,
 }
@@ -71,9 +73,13 @@ impl Index {
             let header = IndexHeader { saved_at: position, ..self.header };
             let rows = self.entries().map(|(path, entry)| Row { path: path.into(), entry });
             rows::write(file, durability, &header, rows).doing("save the history index")?;
-            (self.header, self.is_changed) = (header, false);
+            (self.header, self.is_changed, self.is_ahead_of_entries) = (header, false, false);
         }
         Ok(())
+    }
+
+    pub fn is_ahead_of_entries(&self) -> bool {
+        self.is_ahead_of_entries
     }
 
     pub fn bytes(&self) -> u64 {
@@ -100,11 +106,12 @@ impl Index {
     /// It is true only once.
     pub fn take_lacks_ignored_data(&mut self) -> bool {
         self.is_changed |= self.header.lacks_ignored_data;
+        self.is_ahead_of_entries |= self.header.lacks_ignored_data;
         std::mem::take(&mut self.header.lacks_ignored_data)
     }
 
     pub fn complete(&mut self) {
-        (self.header.is_complete, self.is_changed) = (true, true);
+        (self.header.is_complete, self.is_changed, self.is_ahead_of_entries) = (true, true, true);
     }
 
     pub fn gaps_version(&self) -> u64 {
@@ -120,6 +127,16 @@ impl Index {
     }
 
     pub fn set(&mut self, path: impl Into<PathBuf> + AsRef<OsStr>, entry: Option<IndexEntry>) {
+        let old = self.set_as_recorded(path, entry);
+        self.is_ahead_of_entries |= old.map(|old| old.node) != entry.map(|entry| entry.node);
+    }
+
+    /// For a change that an entry has too. Returns what was there.
+    pub fn set_as_recorded(
+        &mut self,
+        path: impl Into<PathBuf> + AsRef<OsStr>,
+        entry: Option<IndexEntry>,
+    ) -> Option<IndexEntry> {
         let old = match entry {
             Some(entry) => self.rows.insert(path.into().into_os_string().into(), entry),
             None => self.rows.remove(path.as_ref()),
@@ -130,6 +147,7 @@ impl Index {
         };
         self.gaps_version += u64::from(gap(old) != gap(entry));
         self.is_changed |= old != entry;
+        old
     }
 
     /// Has each file read again whose stored copy `is_lost`, as a power cut can leave one.

@@ -36,6 +36,7 @@ pub(crate) mod store;
 mod taken_back;
 mod undo;
 mod undoing;
+pub mod unreported;
 
 pub use backlog::is_still;
 pub use capture::{Found, Source};

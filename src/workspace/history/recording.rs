@@ -137,8 +137,13 @@ impl<'a> Recording<'a> {
         }
         // The list shrinks as the index grows. Each can be a third of the daemon's memory.
         found.reverse();
-        while let Some(Found { change, stamp, .. }) = found.pop() {
-            self.archive.index.set(change.path, change.after.map(|node| IndexEntry { node, stamp }));
+        while let Some(Found { change, stamp, is_recorded, .. }) = found.pop() {
+            let entry = change.after.map(|node| IndexEntry { node, stamp });
+            if is_recorded {
+                self.archive.index.set_as_recorded(change.path, entry);
+            } else {
+                self.archive.index.set(change.path, entry);
+            }
             if found.len().is_multiple_of(SHRINK_EVERY) {
                 found.shrink_to_fit();
             }

@@ -7,6 +7,7 @@ use super::node::{Gap, Node, Shape};
 use super::store::{Content, LARGEST_CHUNK, Object, hash_chunk};
 use crate::protocol::guard::PLACEHOLDER_MODE;
 use crate::sys::dir::{self, Dir};
+use crate::sys::thread;
 use crate::workspace::changes::{ScanEntry, is_refusal};
 use crate::workspace::guards::secrets::Secrets;
 use crate::workspace::metadata::Metadata;
@@ -20,9 +21,6 @@ use std::path::Path;
 
 /// How many paths are looked at together. Their contents are in memory at once.
 pub const BATCH: usize = 1024;
-/// Fewer paths than this are not worth starting threads for.
-const PARALLEL_FROM: usize = 256;
-const MAX_THREADS: usize = 8;
 
 /// New files that have been stored and not recorded yet.
 pub type ReadFiles = HashMap<OsString, IndexEntry>;
@@ -51,27 +49,7 @@ pub struct Looker<'a> {
 impl Looker<'_> {
     /// One sighting for each of `entries`, made on several threads when there are many.
     pub fn look_at_all(self, entries: &[(&ScanEntry, Coverage)]) -> Vec<Sighting> {
-        if entries.len() < PARALLEL_FROM {
-            return self.look_at_each(entries);
-        }
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        let share = entries.len().div_ceil(threads);
-        std::thread::scope(|scope| {
-            // This thread takes a share too. If it only waited, the daemon would take it for one that has stalled.
-            let (own, rest) = entries.split_at(share);
-            let start = |part| {
-                std::thread::Builder::new().spawn_scoped(scope, move || self.look_at_each(part)).map_err(|_| part)
-            };
-            let others: Vec<_> = rest.chunks(share).map(start).collect();
-            let mut sightings = self.look_at_each(own);
-            for other in others {
-                sightings.extend(match other {
-                    Ok(thread) => thread.join().expect("looking does not panic"),
-                    Err(part_with_no_thread) => self.look_at_each(part_with_no_thread),
-                });
-            }
-            sightings
-        })
+        thread::share_out(entries, |part| self.look_at_each(part))
     }
 
     /// Neighbours in a scan mostly share a folder, so the last folder is kept open.

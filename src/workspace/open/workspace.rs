@@ -20,7 +20,7 @@ use crate::workspace::config::{Progress, WorkspaceConfig};
 use crate::workspace::fork_files::durability;
 use crate::workspace::guards::protected::Origin;
 use crate::workspace::held::{Circumstances, Holder, listing};
-use crate::workspace::history::{Effort, History, Kept, Target};
+use crate::workspace::history::{Effort, History, Kept, Target, unreported};
 use crate::workspace::layers::{self, LivePolicy, PolicyState};
 use crate::workspace::recorder::Recorder;
 use crate::workspace::rules::WorkspaceRules;
@@ -475,7 +475,16 @@ impl Workspace {
         self.recorder.observe(&mut self.tracker.tree, usage)
     }
 
-    /// Also finds what raises no event: a write through a hard link or a memory map.
+    /// Also finds what raises no event: a write to a file of history's through a hard link or a memory map.
+    pub(in crate::workspace) fn sync_unreported(&mut self) -> Result<()> {
+        if let Ok(history) = self.recorder.history()
+            && self.tracker.tree.is_watched()
+        {
+            self.tracker.tree.mark_changed(unreported::changed_files(history.index(), &self.tracker.tree.root));
+        }
+        self.sync()
+    }
+
     pub(in crate::workspace) fn sync_all(&mut self) -> Result<()> {
         self.tracker.tree.mark_all_changed();
         self.sync()
