@@ -127,13 +127,23 @@ impl Client {
     /// Blocks until the next frame arrives.
     pub fn wait_for_frame(&mut self) -> Result<Received<ToClient>> {
         loop {
-            if let Some(received) = self.receive()? {
+            if let Some(received) = self.wait_for_frame_until(None)? {
+                return Ok(received);
+            }
+        }
+    }
+
+    /// As `wait_for_frame`, but gives `None` at the time `until`.
+    pub fn wait_for_frame_until(&mut self, until: Option<Instant>) -> Result<Option<Received<ToClient>>> {
+        loop {
+            let received = self.receive()?;
+            if received.is_some() || until.is_some_and(|until| Instant::now() >= until) {
                 return Ok(received);
             }
             if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Err(Code::DaemonUnreachable.with("wait for its answer: timed out"));
             }
-            let wake_at = [self.next_ping(), self.deadline].into_iter().flatten().min();
+            let wake_at = [self.next_ping(), self.deadline, until].into_iter().flatten().min();
             wait::any(&mut [PollFd::new(&self.channel, self.channel.interest())], wake_at)
                 .or_code(Code::DaemonUnreachable, "wait for its answer")?;
         }

@@ -12,8 +12,11 @@ use std::fs::File;
 use std::io::Seek;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 pub const READING: &str = "read the daemon's answer";
+/// After this long with no word from the daemon, the user is shown that Realm is still waiting.
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// Asks about the workspace around `folder`, showing the user the daemon's notices and progress while it waits.
 pub fn ask<T: DeserializeOwned>(client: &mut Client, folder: &Path, request: Request) -> Result<T> {
@@ -51,10 +54,12 @@ pub fn exchange<T: DeserializeOwned>(
     mut on_frame: impl FnMut(ToClient),
 ) -> Result<T> {
     let request_id = client.request(folder, request, fds)?;
+    let started = Instant::now();
     loop {
-        match client.wait_for_frame()?.0 {
-            ToClient::Done { id, outcome } if id == request_id => return decode(&outcome?),
-            frame => on_frame(frame),
+        match client.wait_for_frame_until(Some(Instant::now() + SILENCE))?.map(|(frame, _)| frame) {
+            Some(ToClient::Done { id, outcome }) if id == request_id => return decode(&outcome?),
+            Some(frame) => on_frame(frame),
+            None => on_frame(ToClient::Progress { text: format!("waiting: {} s", started.elapsed().as_secs()) }),
         }
     }
 }

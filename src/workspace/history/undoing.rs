@@ -206,9 +206,16 @@ impl<'a> Undoing<'a> {
     }
 
     /// Does whatever of the unfinished operation is not done yet. After an error, some files may have changed.
-    pub fn run(self, target: Target<'_>, effort: Effort, kept: &mut Vec<Kept>) -> Result<()> {
+    pub fn run(self, target: Target<'_>, effort: Effort, progress: &dyn Fn(u64), kept: &mut Vec<Kept>) -> Result<()> {
         self.operation.as_mut().map_or(Ok(()), |operation| {
-            operation.run(&target.tree.root, &self.archive.store, &|path| target.is_off_limits(path), effort, kept)
+            operation.run(
+                &target.tree.root,
+                &self.archive.store,
+                &|path| target.is_off_limits(path),
+                progress,
+                effort,
+                kept,
+            )
         })
     }
 

@@ -553,8 +553,10 @@ impl Workspace {
     }
 
     fn change_tree(&mut self, effort: Effort, kept: &mut Vec<Kept>) -> Result<()> {
+        let progress = self.recorder.progress().clone();
+        let report = |done| _ = progress(format_args!("changing files: {done} so far"));
         let (history, target) = self.history()?;
-        let outcome = history.undoing().run(target, effort, kept);
+        let outcome = history.undoing().run(target, effort, &report, kept);
         self.recorder.expect_operation();
         outcome
     }

@@ -38,6 +38,8 @@ pub struct Batch<'a> {
     pub store: &'a Store,
     /// A command may have started since the steps were planned.
     pub is_off_limits: &'a dyn Fn(&Path) -> bool,
+    /// Called with the number of each step whose file is being made ready.
+    pub progress: &'a dyn Fn(u64),
     pub operation: GroupId,
     pub is_forced: bool,
     pub effort: Effort,
@@ -83,6 +85,7 @@ impl Batch<'_> {
         // When the disk fills, the files that did fit are still swapped, which frees the room of those they displace.
         let mut due = Vec::new();
         let prepared = swaps.iter().try_for_each(|swap| {
+            (self.progress)(swap.number);
             if (self.is_off_limits)(swap.path) {
                 kept.push(Kept::new(swap.path, OFF_LIMITS));
                 return Ok(());

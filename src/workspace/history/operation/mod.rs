@@ -106,6 +106,7 @@ impl Operation {
         root: &Dir,
         store: &Store,
         is_off_limits: &dyn Fn(&Path) -> bool,
+        progress: &dyn Fn(u64),
         effort: Effort,
         kept: &mut Vec<Kept>,
     ) -> Result<()> {
@@ -130,6 +131,7 @@ impl Operation {
                 root,
                 store,
                 is_off_limits,
+                progress,
                 operation,
                 is_forced,
                 effort,
