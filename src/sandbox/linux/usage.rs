@@ -7,14 +7,21 @@ use crate::protocol::ids::CallId;
 use crate::sys::cpu_clock;
 use crate::sys::process::{proc_field, read_proc, stat_field};
 use rustix::process::Pid;
+use rustix::time::ClockId;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A sandbox with more processes is not read, and counts as having written.
 const MAX_PROCESSES: usize = 512;
 /// How often to read figures that have to agree with each other, while a process keeps writing.
 const STEADY_TRIES: usize = 4;
+/// How long an exiting process is waited for, and the age up to which it is.
+const REAPING: Duration = Duration::from_millis(20);
+const NEW_SECONDS: u64 = 2;
+/// In `/proc/PID/stat`: when it started, and its memory, of which it has none once it is exiting.
+const START_FIELD: usize = 19;
+const MEMORY_FIELD: usize = 20;
 
 /// The most that a command did. One that slept throughout did none of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,10 +180,13 @@ impl Totals {
     fn add(&mut self, pid: Pid) {
         // One that has gone is in its parent's figures.
         let Some(cpu_time) = cpu_clock::of_process(pid) else { return };
+        let io = match read_proc(pid, "io") {
+            Err(_) if is_reaped_soon(pid) => return,
+            io => io.unwrap_or_default(),
+        };
         self.cpu_time += cpu_time;
         self.all_pids += i64::from(pid.as_raw_pid());
         self.reaped_faults += reaped_faults(pid).unwrap_or(0);
-        let io = read_proc(pid, "io").unwrap_or_default();
         match ["wchar:", "write_bytes:"].map(|label| proc_field(&io, label).parse::<u64>()) {
             [Ok(printed), Ok(to_disk)] => {
                 self.printed_bytes += printed;
@@ -185,6 +195,22 @@ impl Totals {
             _ => self.opaque_cpu_time += cpu_time,
         }
     }
+}
+
+/// Only root can read the figures of a process that is exiting, so this gives its parent a moment to take them over.
+fn is_reaped_soon(pid: Pid) -> bool {
+    let deadline = Instant::now() + REAPING;
+    let uptime = rustix::time::clock_gettime(ClockId::Boottime).tv_sec as u64;
+    while let Ok(stat) = read_proc(pid, "stat") {
+        let started = stat_field(&stat, START_FIELD).and_then(|ticks| ticks.parse::<u64>().ok()).unwrap_or(0);
+        // A parent may never reap, and that must not slow every reading.
+        let is_new = started / rustix::param::clock_ticks_per_second() + NEW_SECONDS >= uptime;
+        if stat_field(&stat, MEMORY_FIELD) != Some("0") || !is_new || Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(REAPING / 100);
+    }
+    true
 }
 
 fn reaped_faults(pid: Pid) -> Option<u64> {
