@@ -26,11 +26,13 @@ fn main() -> anyhow::Result<ExitCode> {
 
 #[cfg(target_os = "linux")]
 fn run(arguments: Vec<OsString>, env: Env) -> anyhow::Result<u8> {
+    use realm::egress::secrets::login::renewal;
     use realm::frontends::hooks::{claude_code, codex};
     Ok(match arguments.get(1).and_then(|word| word.to_str()) {
         Some("runner") => realm::sandbox::linux::runner::run(&arguments[2..], &env),
         Some(claude_code::shell::ROLE) => claude_code::shell::run(&arguments[2..], &env),
         Some(codex::EXEC_SERVER_ROLE) => codex::exec_server(),
+        Some(renewal::ROLE) => renewal::serve().map(|()| 0)?,
         Some("monitor") => realm::sandbox::linux::monitor::run().map(|()| 0)?,
         _ => realm::frontends::cli::run(arguments, env),
     })

@@ -5,10 +5,12 @@ use crate::protocol::control::Env;
 use crate::protocol::limits::SETTINGS_FILE_BYTES;
 use crate::protocol::text::OsText;
 use crate::sys::dir::{Dir, unrooted};
+use serde::{Deserialize, Serialize};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct HostFolders {
     pub workspace: PathBuf,
     pub home: PathBuf,

@@ -5,7 +5,6 @@ use super::watch::Watching;
 use crate::daemon::calls::operation::FileWork;
 use crate::daemon::ids::StartId;
 use crate::daemon::record::{self, SessionRecord};
-use crate::egress::secrets::login;
 use crate::policy::dirs::Dirs;
 use crate::policy::secrets::SourceFile;
 use crate::policy::workspace::check as check_workspace;
@@ -257,13 +256,6 @@ impl WorkerState {
     }
 
     fn stop(&mut self) -> Result<()> {
-        let stopped = self.stop_sandbox();
-        // The daemon may exit, or be killed, as soon as its last session has stopped.
-        login::wait_for_refreshes();
-        stopped
-    }
-
-    fn stop_sandbox(&mut self) -> Result<()> {
         if let Some(mut abandoned) = self.abandoned.take() {
             return abandoned.kill_sandbox();
         }

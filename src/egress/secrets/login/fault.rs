@@ -2,9 +2,11 @@
 
 use crate::policy::login::Login;
 use crate::protocol::error::plain;
+use serde::{Deserialize, Serialize};
 use std::io;
 
 /// Each text completes a sentence about the login.
+#[derive(Serialize, Deserialize)]
 pub enum Fault {
     /// Only logging in again helps.
     Expired(String),
