@@ -11,6 +11,7 @@ pub mod file;
 #[cfg(target_os = "linux")]
 pub mod mount;
 pub mod net;
+pub mod parallel;
 pub mod pipe;
 #[cfg(target_os = "linux")]
 pub mod process;

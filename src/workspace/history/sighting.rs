@@ -7,7 +7,7 @@ use super::node::{Gap, Node, Shape};
 use super::store::{Content, LARGEST_CHUNK, Object, hash_chunk};
 use crate::protocol::guard::PLACEHOLDER_MODE;
 use crate::sys::dir::{self, Dir};
-use crate::sys::thread;
+use crate::sys::parallel;
 use crate::workspace::changes::{ScanEntry, is_refusal};
 use crate::workspace::guards::secrets::Secrets;
 use crate::workspace::metadata::Metadata;
@@ -49,7 +49,7 @@ pub struct Looker<'a> {
 impl Looker<'_> {
     /// One sighting for each of `entries`, made on several threads when there are many.
     pub fn look_at_all(self, entries: &[(&ScanEntry, Coverage)]) -> Vec<Sighting> {
-        thread::share_out(entries, |part| self.look_at_each(part))
+        parallel::share_out(entries, |part| self.look_at_each(part))
     }
 
     /// Neighbours in a scan mostly share a folder, so the last folder is kept open.

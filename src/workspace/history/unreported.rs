@@ -4,7 +4,7 @@
 
 use super::index::{Index, IndexEntry};
 use crate::sys::dir::Dir;
-use crate::sys::thread;
+use crate::sys::parallel;
 use crate::workspace::changes::{MAX_CHANGED, split_clean};
 use crate::workspace::metadata::Metadata;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 pub fn changed_files(index: &Index, root: &Dir) -> Vec<PathBuf> {
     let files = index.entries().filter(|(_, entry)| !entry.node.is_folder());
     let stamps = Vec::from_iter(files.map(|(path, IndexEntry { stamp, .. })| (path, stamp)));
-    thread::share_out(&stamps, |stamps| changed_among(stamps, root))
+    parallel::share_out(&stamps, |stamps| changed_among(stamps, root))
 }
 
 fn changed_among(stamps: &[(&Path, u64)], root: &Dir) -> Vec<PathBuf> {
