@@ -4,17 +4,17 @@ use crate::provider::*;
 use crate::world::*;
 use serde_json::{Value, json};
 
-const LOGIN: &str = "~/.claude/.credentials.json";
-const TOKEN: &str = "$(grep accessToken ~/.claude/.credentials.json | cut -d'\"' -f4)";
+pub const LOGIN: &str = "~/.claude/.credentials.json";
+pub const TOKEN: &str = "$(grep accessToken ~/.claude/.credentials.json | cut -d'\"' -f4)";
 const REFRESHES: &str = "platform.claude.com/v1/oauth/token";
 
-fn start() -> Option<Provider> {
+pub fn start() -> Option<Provider> {
     let provider = Provider::start()?;
     provider.write("~/.config/realm/agents/claude.json", r#"{"command": ["bash", "-c", "eval \"$3\"", "claude"]}"#);
     Some(provider)
 }
 
-fn claude(provider: &Provider, script: &str) -> Ran {
+pub fn claude(provider: &Provider, script: &str) -> Ran {
     provider.enter(&[&binary(), "claude", script]).output().unwrap().into()
 }
 
@@ -23,11 +23,11 @@ fn post(url: &str, token: &str) -> String {
     format!("curl -sS -d '{{}}' -H \"Authorization: Bearer {token}\" https://{url};")
 }
 
-fn count_tokens(token: &str) -> String {
+pub fn count_tokens(token: &str) -> String {
     post("api.anthropic.com/v1/messages/count_tokens", token)
 }
 
-const COUNTED: &str = r#"{"input_tokens":1}"#;
+pub const COUNTED: &str = r#"{"input_tokens":1}"#;
 
 #[test]
 fn no_request_gets_a_real_token_back() {

@@ -38,6 +38,7 @@ mod history_store;
 mod host_runs;
 mod hosts;
 mod inspection;
+mod interruptions;
 mod json_limits;
 mod library;
 mod lived_in;

@@ -65,7 +65,7 @@ fn project() -> Option<Provider> {
 /// One turn after another, each of which edits, writes new data, fetches, is refused, and tries to read the user's secret.
 fn work(provider: &Provider, Agent { name, headless, .. }: &Agent, place: &str, end: Instant) {
     let step = format!(
-        "sleep 8; date >> {name}.txt; head -c 200000 /dev/urandom > {name}.data; cat .env; git status --short | wc -l; \
+        "sleep 8; date >> {name}.txt; head -c 200000 /dev/urandom > {name}.data; cat .env; git --no-optional-locks status --short | wc -l; \
         curl -sS https://docs.example.com/ https://evil.example.com/"
     );
     provider.script(name, json!(Vec::from_iter((0..10).map(|n| format!("{step}; echo step {n}")))));

@@ -43,7 +43,7 @@ fn install(from: &Path, to: &Path, placeholders: &[(&str, String)]) {
 }
 
 /// A world with the fixture's workspace, policy and state, on the backend under test.
-fn upgraded() -> World {
+pub fn upgraded() -> World {
     let world = World::new();
     for (path, content) in FILES {
         world.write(path, content);

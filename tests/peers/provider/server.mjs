@@ -9,6 +9,7 @@ import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs
 import http from "node:http";
 import https from "node:https";
 import { buffer } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { gunzipSync } from "node:zlib";
 import { WebSocketServer } from "ws";
 import * as anthropic from "./anthropic.mjs";
@@ -69,6 +70,7 @@ async function serve(request, response) {
   const [{ host }, { pathname, searchParams }] = [request.headers, new URL(request.url, "http://any")];
   log(request, body);
   keep(body);
+  if (pathname.endsWith("/token")) await sleep(Number(setting("delay") ?? 0));
   if (pathname === "/test/login") response.end(JSON.stringify({ ...grant(host, Number(searchParams.get("seconds"))), id: openai.idToken() }));
   else if (pathname === "/api/oauth/claude_cli/create_api_key") response.end(JSON.stringify({ raw_key: real() }));
   else if (pathname.endsWith("/token") && setting("outage")) response.writeHead(503).end();
