@@ -5,6 +5,7 @@ use rustix::pty::OpenptFlags;
 use serde_json::json;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::process::Command;
 
 const ROUNDS: usize = 9;
@@ -28,7 +29,7 @@ const ANSWERS: [(&str, &str); 4] = [
 impl Bench {
     pub fn agents(&self) {
         let Ok(peers) = std::env::var("REALM_TEST_PEERS") else { return };
-        let (home, project) = (self.root.join("home"), self.root.join("small"));
+        let (home, project) = (PathBuf::from(self.scratch()).join("home"), self.root.join("small"));
         let trusted = project.to_str().expect("a path in UTF-8");
         let claude = json!({
             "hasCompletedOnboarding": true,
@@ -85,7 +86,11 @@ impl Bench {
                 medians(ROUNDS, [&mut || inside(), &mut again, &mut || time_to(prompt, start(agent))]);
             row(&format!("`realm {agent}` to its prompt, from no daemon"), cold, "outside", outside, 1.1);
             row("the same, with the session up", warm, "outside", outside, 1.1);
-            let kibibytes = self.output("home", "du -sk .local/state/realm/workspaces");
+            let others = self.sandboxes().into_iter().filter(|_| agent == "claude").collect();
+            self.beside_peers("the same", warm, 5, others, |peer| {
+                time_to(prompt, start(&format!("{peer} env HOME={0} TMPDIR={0} {agent}", home.display())))
+            });
+            let kibibytes = self.output("scratch/home", "du -sk .local/state/realm/workspaces");
             let size = kibibytes.split_whitespace().next().and_then(|size| size.parse::<f64>().ok()).expect("a size");
             self.notes.borrow_mut().push(format!("{agent}'s state for one project: {:.1} MiB", size / 1024.0));
             finish("realm state --purge --yes");
@@ -93,7 +98,7 @@ impl Bench {
     }
 }
 
-/// Starts `command` on a new terminal, and ends it once `words` have been drawn.
+/// Starts `command` on a new terminal, and ends it once `words` have been drawn. NaN if they never are.
 fn time_to(words: &str, mut command: Command) -> f64 {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let mut terminal = File::from(rustix::pty::openpt(flags).expect("a terminal"));
@@ -107,7 +112,9 @@ fn time_to(words: &str, mut command: Command) -> f64 {
         child = command.spawn().ok();
         drop(command);
         while !screen.contains(words) {
-            let size = terminal.read(&mut buffer).unwrap_or_else(|_| panic!("it has ended before `{words}`: {screen}"));
+            let Ok(size) = terminal.read(&mut buffer) else {
+                return eprintln!("it has ended before `{words}`: {screen}");
+            };
             let text = String::from_utf8_lossy(&buffer[..size]);
             let answers = ANSWERS.iter().filter(|(question, _)| text.contains(question));
             answers.for_each(|(_, answer)| terminal.write_all(answer.as_bytes()).expect("a terminal"));
@@ -118,5 +125,5 @@ fn time_to(words: &str, mut command: Command) -> f64 {
     rustix::process::kill_process_group(rustix::process::Pid::from_child(&child), rustix::process::Signal::KILL)
         .expect("its end");
     child.wait().expect("its end");
-    seconds
+    if screen.contains(words) { seconds } else { f64::NAN }
 }

@@ -8,18 +8,22 @@ const DEPENDENCY_FILES: usize = 90_000;
 const MOST_OF_A_COPY: f64 = 0.15;
 
 impl Bench {
-    pub fn forks(&self) {
+    fn project_to_fork(&self) {
         self.tree("forked/src", SOURCE_FILES);
         self.tree("forked/node_modules", DEPENDENCY_FILES);
         self.run("forked", "sh -c 'git init -q -b main; echo node_modules > .gitignore'");
         self.run("forked", "realm up");
-        self.making_forks();
+    }
+
+    pub fn using_forks(&self) {
+        self.project_to_fork();
         self.applying_forks();
         self.building_in_a_fork();
     }
 
     /// Nothing is removed between rounds, since ext4 is slow to make files where it has just freed some.
-    fn making_forks(&self) {
+    pub fn making_forks(&self) {
+        self.project_to_fork();
         let settled = |folder, line: String| {
             self.run(".", "sync");
             self.run(folder, &line)

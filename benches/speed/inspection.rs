@@ -1,4 +1,4 @@
-//! Requests to a host that has a secret, beside two other sandboxes that add credentials at a proxy.
+//! Requests to a host that has a secret, beside the other sandboxes that add credentials at a proxy.
 
 use super::{Bench, medians, row, row_without_target};
 use serde_json::json;
@@ -67,9 +67,22 @@ impl Bench {
                 json!({"upstream": url, "credential_key": "env://TOKEN", "env_var": "TOKEN", "tls_ca": authority});
             let network = json!({"credentials": ["api"], "custom_credentials": {"api": route}});
             write("api/nono.json", &json!({"meta": {"name": "api"}, "network": network}).to_string());
-            let home = format!("env HOME={} NONO_NO_UPDATE_CHECK=1", self.root.join("own").display());
             let nono = format!(
-                "{home} {peers}/bin/nono run --silent --allow-cwd --read {0}/../client --profile {0}/nono.json --",
+                "{} run --silent --allow-cwd --read {1}/../client --profile {1}/nono.json --",
+                self.nono(),
+                api.display()
+            );
+            let srt = json!({
+                "network": {"allowedDomains": [format!("localhost:{port}")], "deniedDomains": [], "tlsTerminate": {}},
+                "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
+                "credentials": {"envVars": [{"name": "TOKEN", "mode": "mask", "injectHosts": ["localhost"]}]},
+            });
+            write("api/srt.json", &srt.to_string());
+            // It sets NO_PROXY for `localhost`.
+            let srt = format!(
+                "{} NODE_EXTRA_CA_CERTS={} {peers}/node_modules/.bin/srt --settings {}/srt.json -- env NO_PROXY= no_proxy=",
+                self.peer_env(),
+                authority.display(),
                 api.display()
             );
             let bundle = self.root.join("client/bundle.pem");
@@ -80,9 +93,9 @@ impl Bench {
                 --http-inject-ca {0} --env CURL_CA_BUNDLE={0} --",
                 bundle.display()
             );
-            for (name, peer) in [("nono", nono), ("sandlock", sandlock)] {
+            for (name, peer) in [("nono", nono), ("sandlock", sandlock), ("`srt`", srt)] {
                 let [realm, peer] = beside(&peer, "requests", 9);
-                row(request, realm, name, peer, 1.0);
+                row("the same", realm, name, peer, 1.0);
             }
         }
         let [realm, direct] = beside("", "event", 21);

@@ -1,13 +1,38 @@
-//! A project's first install or build in a new realm, from caches that the host has filled.
+//! Installs and builds, from caches that the host has filled.
 
-use crate::{Bench, row};
+use crate::{Bench, medians, row};
 
 const ROUNDS: usize = 7;
 const MOST: f64 = 1.2;
 const NODE_PROJECT: &str = r#"{"private": true, "dependencies": {"eslint": "9", "express": "4", "typescript": "5"}}"#;
 const PYTHON_PROJECT: &str = "[project]\nname = 'a'\nversion = '1'\nrequires-python = '>=3.11'\ndependencies = ['flask', 'numpy', 'pytest', 'requests']\n";
+/// Zod's package has its sources and its tests.
+const REAL_PROJECT: &str = r#"{"private": true, "type": "module",
+    "dependencies": {"zod": "3.25.76", "typescript": "5.9.3", "vite": "6.4.6", "vitest": "3.2.7"},
+    "scripts": {
+        "build": "tsc --outDir dist --declaration --strict --skipLibCheck --target es2020 --module nodenext src/index.ts src/v4/index.ts",
+        "test": "vitest run --pool threads --no-isolate src/v3"}}"#;
 
 impl Bench {
+    pub fn whole_project(&self) {
+        let npm = format!("env npm_config_cache={0}/npm npm_config_update_notifier=false TMPDIR=/tmp", self.scratch());
+        let install = format!("{npm} npm install --silent --no-audit --omit-lockfile-registry-resolved=false");
+        self.project("real", "package.json", REAL_PROJECT, &install);
+        self.run("real", "sh -c 'cp -r node_modules/zod/src .; echo dist >> .gitignore'");
+        let work = |prefix: &str| {
+            self.run("real", "sh -c 'rm -rf dist node_modules; sync'");
+            self.try_run("real", &format!("{npm} {prefix} true"));
+            self.try_run(
+                "real",
+                &format!("{npm} {prefix} sh -c 'npm ci --offline --no-audit && npm run build && npm test'"),
+            )
+        };
+        self.run("real", &format!("{npm} ../realm up"));
+        let [inside, outside] = medians(ROUNDS, [&mut || work("../realm exec --"), &mut || work("")]);
+        row("`npm ci`, Zod's build and its tests, in a warm realm", inside, "outside", outside, 1.05);
+        self.beside_peers("the same", inside, 3, self.sandboxes(), work);
+    }
+
     pub fn installs(&self) {
         self.project(
             "node",
