@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs Realm from a release, without root.
+# Installs Realm from a release, without root. In a clone, that is the latest release of the clone's origin. If there is
+# none, or with --from-source, it builds the clone with Cargo.
 #
 #   REALM_RELEASE_URL   where the release's files are; a published copy of this script knows its own
 #   REALM_INSTALL_DIR   where to put the program; by default ~/.local/bin
@@ -21,26 +22,53 @@ main() {
     curl --fail --silent --show-error --location --connect-timeout 20 --max-time 600 --output "$staging/$1" "$url/$1" ||
       fail "could not download $url/$1"
   }
-
-  [ -n "$url" ] || fail "set REALM_RELEASE_URL to the address of a release"
-  case $(uname -sm) in
-    "Linux x86_64" | "Linux amd64") asset=realm-x86_64-linux ;;
-    "Linux aarch64" | "Linux arm64") asset=realm-aarch64-linux ;;
-    "Darwin arm64") asset=realm-aarch64-macos ;;
-    *) fail "there is no release for $(uname -sm)" ;;
-  esac
   checksum() { if [ "$(uname -s)" = Darwin ]; then shasum -a 256 "$1"; else sha256sum "$1"; fi; }
+
+  # Prints the address of the origin's latest release, if it has one.
+  origins_release() {
+    origin=$(git -C "$clone" remote get-url origin 2> /dev/null |
+      sed -E 's#^(ssh://)?git@([^:/]+)[:/]#https://\2/#; s#://[^/]*@#://#; s#(\.git)?/?$#/releases/latest/download#')
+    case $origin in
+      http://127.0.0.1[:/]* | https://*) curl --fail --silent --location --max-time 20 --output /dev/null "$origin/SHA256SUMS" &&
+        echo "$origin" ;;
+    esac
+  }
+  from_release() {
+    case $(uname -sm) in
+      "Linux x86_64" | "Linux amd64") asset=realm-x86_64-linux ;;
+      "Linux aarch64" | "Linux arm64") asset=realm-aarch64-linux ;;
+      "Darwin arm64") asset=realm-aarch64-macos ;;
+      *) fail "there is no release for $(uname -sm)" ;;
+    esac
+    download SHA256SUMS
+    grep -q "  $asset\$" "$staging/SHA256SUMS" || fail "this release has no $asset"
+    download "$asset"
+    grep -qxF "$(cd "$staging" && checksum "$asset")" "$staging/SHA256SUMS" || fail "the checksum of $asset is wrong"
+    chmod 755 "$staging/$asset"
+  }
+  from_source() {
+    command -v cargo > /dev/null || fail "there is no release to download, and building Realm needs Cargo (https://rustup.rs)"
+    echo "building Realm from $clone, which takes some minutes"
+    (cd "$clone" && PATH=$staging/bin:$PATH cargo install --locked --path . --root "$staging") || fail "the build has failed"
+    asset=bin/realm
+  }
+
+  # A script that is piped to sh is in no clone, whatever the current folder holds.
+  clone=""
+  if [ "${0##*/}" = install.sh ] && [ -f "$(dirname "$0")/Cargo.toml" ]; then clone=$(cd "$(dirname "$0")" && pwd); fi
+  case $* in
+    "") [ -n "$url" ] || [ -z "$clone" ] || url=$(origins_release) || true ;;
+    --from-source) url="" ;;
+    *) fail "the only option is --from-source" ;;
+  esac
+  [ -n "$url$clone" ] || fail "run this in a clone, or set REALM_RELEASE_URL to the address of a release"
 
   # The staging folder is on the destination's filesystem, so that the last step is one rename.
   mkdir -p "$folder"
-  staging=$(mktemp -d "$folder/.realm-install.XXXXXX")
+  staging=$(cd "$(mktemp -d "$folder/.realm-install.XXXXXX")" && pwd)
   trap 'rm -rf "$staging"' EXIT
   trap 'exit 1' HUP INT TERM
-  download SHA256SUMS
-  grep -q "  $asset\$" "$staging/SHA256SUMS" || fail "this release has no $asset"
-  download "$asset"
-  grep -qxF "$(cd "$staging" && checksum "$asset")" "$staging/SHA256SUMS" || fail "the checksum of $asset is wrong"
-  chmod 755 "$staging/$asset"
+  if [ -n "$url" ]; then from_release; else from_source; fi
   version=$("$staging/$asset" --version) || fail "$asset does not run here"
   mv -f "$staging/$asset" "$folder/realm"
 

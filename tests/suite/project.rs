@@ -107,16 +107,15 @@ fn the_manuals_transcripts_are_real() {
     if lacks(&["curl"]) {
         return;
     }
-    for transcript in
-        ["README.md", "docs/getting-started.md", "docs/forks.md"].map(|page| blocks(page, "console")).concat()
-    {
+    let pages = ["README.md", "docs/getting-started.md", "docs/undo.md", "docs/secrets.md", "docs/forks.md", "docs/team-policy.md", "docs/embedding.md"];
+    for transcript in pages.map(|page| blocks(page, "console")).concat() {
         let (world, transcript) = (World::new(), transcript.replace("8000", &web().to_string()));
         world.write("src/main.py", "");
         world.write(".env", &format!("PORT=3000\nAPI_KEY=sk-{}\n", "aB3x".repeat(8)));
         for step in format!("\n{transcript}").split("\n$ ").skip(1) {
             let (command, expected) = step.split_once('\n').unwrap_or((step, ""));
             assert_eq!(
-                world.host(&format!("${} 2>&1", command.replacen("realm", "R", 1))).out.trim_end(),
+                world.host(&format!("realm() {{ $R \"$@\"; }}; exec 2>&1; {command}")).out.trim_end(),
                 expected.trim_end(),
                 "{command}"
             );
@@ -124,12 +123,8 @@ fn the_manuals_transcripts_are_real() {
     }
 }
 
-#[test]
-fn the_installer_installs_a_whole_release_or_nothing_and_the_ci_recipe_works() {
-    if lacks(&["curl", "make"]) {
-        return;
-    }
-    let mut world = World::new();
+/// Serves a release of the binary under test, whose address is then in `$RELEASE`.
+fn with_release(mut world: World) -> World {
     let folder = world.root.join("release");
     let port = serve(move |mut stream| {
         let request: Vec<String> =
@@ -146,6 +141,15 @@ fn the_installer_installs_a_whole_release_or_nothing_and_the_ci_recipe_works() {
     });
     world.set("RELEASE", format!("http://127.0.0.1:{port}"));
     world.host(&format!("'{ROOT}/.ci/package' ../release $RELEASE $(uname -m)-linux=$R")).ok();
+    world
+}
+
+#[test]
+fn the_installer_installs_a_whole_release_or_nothing_and_the_ci_recipe_works() {
+    if lacks(&["curl", "make"]) {
+        return;
+    }
+    let world = with_release(World::new());
     for (fault, words) in [("cut", "could not download"), ("altered", "checksum")] {
         world.host(&format!("curl -fsS $RELEASE/install.sh | REALM_RELEASE_URL=$RELEASE/{fault} sh")).fails_with(words);
     }
@@ -153,6 +157,23 @@ fn the_installer_installs_a_whole_release_or_nothing_and_the_ci_recipe_works() {
     world.write("Makefile", "test:\n\t@echo tested in $$(hostname)\n");
     assert!(world.host(&format!("set -e\n{}", blocks("docs/ci.md", "sh")[0])).ok().ends_with("tested in realm"));
     assert_eq!(world.host("cd ~/.local/bin; ls -A; readlink realm-mcp").ok(), "realm\nrealm-acp\nrealm-mcp\nrealm");
+}
+
+#[test]
+fn getting_started_installs_the_release_of_a_clones_origin_and_builds_a_clone_that_has_none() {
+    if lacks(&["curl"]) {
+        return;
+    }
+    let world = with_release(World::with_repository());
+    world.host(&format!("cp -p '{ROOT}/install.sh' '{ROOT}/Cargo.toml' . && git remote add origin $RELEASE/realm.git")).ok();
+    let typed = format!("set -e\n{}command -v realm", blocks("docs/getting-started.md", "sh")[0]);
+    assert!(world.host(&typed).ok().ends_with("/.local/bin/realm"));
+
+    // A real build takes minutes, so this Cargo only shows that it was asked.
+    world.write("../bin/cargo", "#!/bin/sh\necho \"cargo $*\"; exit 1\n");
+    let without_release = "chmod +x ../bin/cargo; git remote remove origin; PATH=$PWD/../bin:$PATH";
+    world.host(&format!("{without_release}; ./install.sh")).fails_with("cargo install --locked --path .");
+    world.host("sh < install.sh").fails_with("run this in a clone");
 }
 
 #[test]
