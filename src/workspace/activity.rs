@@ -160,7 +160,10 @@ impl Activity {
         let Some(stint) = self.running.get_mut(&id) else { return };
         let turn = stint.turn.get_or_insert_default();
         match event {
-            AgentEvent::TurnStart(prompt) => (*turn, stint.group) = (Turn::new(&prompt), GroupId::fresh()),
+            AgentEvent::TurnStart(prompt) => {
+                turn.begin(&prompt);
+                stint.group = GroupId::fresh();
+            }
             AgentEvent::ToolStart(tool) => turn.start_tool(tool),
             AgentEvent::ToolEnd(tool, _) => turn.end_tool(&tool.label),
             AgentEvent::TurnEnd => turn.end(),

@@ -17,6 +17,7 @@ struct OpenCall {
     /// A file's path is relative to the workspace.
     writes: ToolWrites,
     started: Instant,
+    is_of_earlier_prompt: bool,
 }
 
 #[derive(Default)]
@@ -29,13 +30,19 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn new(prompt: &str) -> Self {
-        Self { prompt: shorten(prompt, PROMPT_CHARS).into(), ..Self::default() }
+    /// The user may type a prompt while a tool is at work, so calls stay open. One that was interrupted instead never
+    /// ends, and is dropped when the next begins.
+    pub fn begin(&mut self, prompt: &str) {
+        self.prompt = shorten(prompt, PROMPT_CHARS).into();
+        self.open.iter_mut().for_each(|call| call.is_of_earlier_prompt = true);
+        self.written.clear();
     }
 
     pub fn start_tool(&mut self, tool: AgentTool) {
+        self.open.retain(|call| !call.is_of_earlier_prompt);
         if tool.writes != ToolWrites::Nothing {
-            self.open.push_front(OpenCall { label: tool.label, writes: tool.writes, started: Instant::now() });
+            let AgentTool { label, writes, .. } = tool;
+            self.open.push_front(OpenCall { label, writes, started: Instant::now(), is_of_earlier_prompt: false });
             self.open.truncate(REMEMBERED);
         }
     }
