@@ -309,6 +309,27 @@ fn undo_takes_back_the_last_turn_and_keeps_what_the_user_saved_meanwhile() {
 }
 
 #[test]
+fn a_prompt_that_is_typed_while_a_tool_works_leaves_that_tools_change_to_undo() {
+    let world = with_profile(World::with_repository(), json!({}));
+    let mut open = OpenAgent::start(&world);
+    let slow = json!({"tool_name": "Bash", "tool_input": {"command": "slow"}});
+    open.hook("UserPromptSubmit", json!({"prompt": "first"}));
+    open.hook("PreToolUse", slow.clone());
+    open.hook("UserPromptSubmit", json!({"prompt": "and also"}));
+    open.run("(echo 1 > made)");
+    open.hook("PostToolUse", slow);
+
+    assert_eq!(world.realm(&["undo"]).ok(), "removed made");
+}
+
+#[test]
+fn the_last_words_name_sources_before_caches() {
+    let world = with_profile(World::new(), json!({}));
+    let said = agent(&world, "mkdir .pytest_cache; touch .pytest_cache/{1..5} main.py").err;
+    assert!(said.contains("sh changed 6 files: main.py, .pytest_cache/1"), "{said}");
+}
+
+#[test]
 fn with_no_hooks_each_burst_of_work_is_an_entry() {
     let world = with_profile(World::new(), json!({}));
     let mut open = OpenAgent::start(&world);

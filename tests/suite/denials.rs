@@ -161,3 +161,15 @@ fn realm_inside_says_that_this_is_the_realm() {
     assert_eq!(inside("exec -- true").fails_with("this is inside the realm").code, 125);
     assert!(!world.host("REALM=active $R status").ok().contains("this is the realm"));
 }
+
+#[test]
+fn a_worktree_that_is_added_beside_a_project_in_the_home_is_said_to_stay_inside() {
+    let world = World::at("home/project");
+    world.host("git init -q && git commit -q --allow-empty -m first").ok();
+    assert_eq!(world.inside("mkdir ../plain; git worktree add -q within").err, "");
+    let said = world.inside("git worktree add -q ../beside").err;
+    assert!(
+        said.contains("home/beside was written in the sandbox's own folder") && said.contains("(rule private-write)"),
+        "{said}"
+    );
+}

@@ -14,11 +14,11 @@ use crate::protocol::text::{count, name_some, name_some_of, shorten, timestamp};
 use crate::sandbox::explain;
 use crate::sys::best_effort;
 use crate::workspace::history::diff::Summary;
-use crate::workspace::history::{Kind, Listing};
+use crate::workspace::history::{Kind, Listing, coverage};
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
 use std::io::{BufReader, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 const NAMED: usize = 4;
@@ -84,7 +84,10 @@ fn print_changes(daemon: &mut Daemon<'_>, agent: &str, started: SystemTime) -> R
         let request =
             HistoryRequest::Diff(Selection { background: kind == Kind::Background, ..since(before.to_string()) });
         let Summary { changes, .. } = if has(kind) { daemon.ask_history(request)? } else { Summary::default() };
-        Ok(changes.into_iter().map(|file| file.path).collect())
+        let mut paths: Vec<String> = changes.into_iter().map(|file| file.path).collect();
+        // Only the first few are named.
+        paths.sort_by_cached_key(|path| Path::new(path).iter().any(coverage::is_in_table));
+        Ok(paths)
     };
     let (own, mut either) = (changed(Kind::Call)?, changed(Kind::Background)?);
     let of_calls: HashSet<&String> = own.iter().collect();

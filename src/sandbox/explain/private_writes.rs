@@ -145,8 +145,13 @@ impl<'a> Search<'a> {
                 if let Some(inner) = folder.dir(name.as_ref()).ok().filter(|_| depth < MAX_DEPTH) {
                     self.list(&inner, &path, depth + 1);
                 }
-            // A new folder in the home resembles nothing of the user's.
-            } else if !(is_folder && (is_at_top_of_home || self.plan.has_mount_within(&path))) {
+            } else if is_folder && is_at_top_of_home {
+                // A new folder there resembles nothing of the user's. But git lists a worktree as if it were on the host.
+                let link = folder.stat(&Path::new(&name).join(".git"));
+                if link.is_ok_and(|link| kind(&link) == FileType::RegularFile) {
+                    self.found.push(Entry { path, version: (stat.st_ino, 0, 0, 0) });
+                }
+            } else if !(is_folder && self.plan.has_mount_within(&path)) {
                 let version = (stat.st_ino, stat.st_size, stat.st_ctime, stat.st_ctime_nsec as i64);
                 self.found.push(Entry { path, version });
             }
