@@ -11,6 +11,7 @@ mod history;
 mod inspection;
 mod installs;
 mod library;
+mod limits;
 mod peers;
 mod streams;
 mod tools;
@@ -37,7 +38,7 @@ const FELT: [Section; 10] = [
     ("commands", Bench::commands),
     ("idle", Bench::idle),
 ];
-const REST: [Section; 11] = [
+const REST: [Section; 12] = [
     ("library", Bench::library),
     ("layers", Bench::layers),
     ("podman", Bench::podman),
@@ -49,6 +50,7 @@ const REST: [Section; 11] = [
     ("using-forks", Bench::using_forks),
     ("streams", Bench::streams),
     ("growth", Bench::growth),
+    ("limits", Bench::limits),
 ];
 
 /// Something to time. It returns the seconds that count.

@@ -107,7 +107,15 @@ fn the_manuals_transcripts_are_real() {
     if lacks(&["curl"]) {
         return;
     }
-    let pages = ["README.md", "docs/getting-started.md", "docs/undo.md", "docs/secrets.md", "docs/forks.md", "docs/team-policy.md", "docs/embedding.md"];
+    let pages = [
+        "README.md",
+        "docs/getting-started.md",
+        "docs/undo.md",
+        "docs/secrets.md",
+        "docs/forks.md",
+        "docs/team-policy.md",
+        "docs/embedding.md",
+    ];
     for transcript in pages.map(|page| blocks(page, "console")).concat() {
         let (world, transcript) = (World::new(), transcript.replace("8000", &web().to_string()));
         world.write("src/main.py", "");
@@ -165,7 +173,9 @@ fn getting_started_installs_the_release_of_a_clones_origin_and_builds_a_clone_th
         return;
     }
     let world = with_release(World::with_repository());
-    world.host(&format!("cp -p '{ROOT}/install.sh' '{ROOT}/Cargo.toml' . && git remote add origin $RELEASE/realm.git")).ok();
+    world
+        .host(&format!("cp -p '{ROOT}/install.sh' '{ROOT}/Cargo.toml' . && git remote add origin $RELEASE/realm.git"))
+        .ok();
     let typed = format!("set -e\n{}command -v realm", blocks("docs/getting-started.md", "sh")[0]);
     assert!(world.host(&typed).ok().ends_with("/.local/bin/realm"));
 

@@ -27,7 +27,8 @@ struct Module {
 }
 
 fn is_test_only(attributes: &[syn::Attribute]) -> bool {
-    let is_test = |list: &syn::MetaList| list.path.is_ident("cfg") && list.tokens.to_string() == "test";
+    let names_test = |condition: String| condition == "test" || condition.ends_with("any (test , fuzzing))");
+    let is_test = |list: &syn::MetaList| list.path.is_ident("cfg") && names_test(list.tokens.to_string());
     attributes.iter().any(|attribute| attribute.meta.require_list().is_ok_and(is_test))
 }
 

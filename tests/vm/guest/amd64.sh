@@ -20,7 +20,8 @@ part "the boundary, from a login" -- verifier::the_whole verifier::missing_landl
 part "limits, from a login" -- systemd:: boundary::limits_are
 part "features" -- history::each_call_that undo_safety::a_renamed_folder_is held::accept_puts_one \
   private_git::tracking_is dotenv::a_stand_in_has placeholders::only_the_bound_host grants::a_running_process \
-  grants::a_socket_is_reached long_lived::a_shell_gets forks::a_fork_is_at fork_files::a_folder_is_renamed_within \
+  grants::a_socket_is_reached long_lived::a_shell_gets long_lived::the_users_edits_beside_a_server \
+  forks::a_fork_is_at fork_files::a_folder_is_renamed_within \
   fork_apply::a_rename_on_one
 
 scope=(systemd-run --quiet --user --scope --slice=app.slice)
