@@ -97,6 +97,25 @@ fn where_namespaces_are_refused_nothing_runs_and_doctor_names_the_cause() {
 }
 
 #[test]
+fn a_backend_that_was_asked_for_is_never_swapped_for_another() {
+    let mut world = World::new();
+    world.write("../bin/bwrap", &format!("#!/bin/sh\n: > {}/tried; exit 1\n", world.root.display()));
+    world.host("chmod +x ../bin/bwrap").ok();
+    world.search_first(&[world.root.join("bin")]);
+    world.config(serde_json::json!({"backend": "bwrap"}));
+    world.inside("touch ran").fails_with("SANDBOX_START_FAILED");
+    world.host("$R down --all; rm ../tried").ok();
+
+    // Where namespaces are refused, only `auto` turns to bubblewrap.
+    for (backend, is_tried) in [("native", false), ("auto", true)] {
+        world.config(serde_json::json!({"backend": backend}));
+        let script = "echo 0 > /proc/sys/user/max_user_namespaces; $R exec -- touch ran";
+        world.in_mount_namespace(script).fails_with("NAMESPACES_UNAVAILABLE");
+        assert_eq!((world.has("../tried"), world.has("ran")), (is_tried, false), "{backend}");
+    }
+}
+
+#[test]
 fn state_is_shown_pruned_and_purged() {
     let world = World::new().up();
     let count = |flags: &[&str]| {

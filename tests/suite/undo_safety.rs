@@ -296,3 +296,16 @@ fn a_read_only_file_is_taken_back_only_while_nothing_runs_inside() {
 
     assert_eq!(world.host("$R down > /dev/null; $R undo --all").ok(), "removed .envrc");
 }
+
+#[test]
+fn a_write_that_raises_no_event_is_found_before_an_undo_and_stops_it() {
+    let world = World::new();
+    world.host("echo old > a; ln a ../elsewhere").ok();
+    world.inside("echo new > a").ok();
+    world.host("echo mine >> ../elsewhere").ok();
+
+    world.realm(&["undo"]).fails_with("UNDO_CONFLICT");
+    assert_eq!(world.realm(&["undo", "--force"]).ok(), "restored a");
+    world.realm(&["undo"]).ok();
+    assert_eq!(world.read("a"), "new\nmine\n");
+}
