@@ -103,7 +103,7 @@ fn a_backend_that_was_asked_for_is_never_swapped_for_another() {
     world.host("chmod +x ../bin/bwrap").ok();
     world.search_first(&[world.root.join("bin")]);
     world.config(serde_json::json!({"backend": "bwrap"}));
-    world.inside("touch ran").fails_with("SANDBOX_START_FAILED");
+    world.inside("touch ran").fails_with("bubblewrap could not start the runner");
     world.host("$R down --all; rm ../tried").ok();
 
     // Where namespaces are refused, only `auto` turns to bubblewrap.

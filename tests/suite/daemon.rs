@@ -36,11 +36,13 @@ fn status_starts_nothing_and_follows_up_and_down() {
 
 #[test]
 fn killing_the_daemon_or_the_runner_leaves_no_process_and_is_recovered_from() {
-    for (victim, recovery) in [("daemonPid", "up"), ("runnerPid", "retry")] {
+    for (victim, why, recovery) in [("daemonPid", "daemon", "up"), ("runnerPid", "sandbox", "retry")] {
         let (world, marker) = (World::new(), marker());
         world.inside(&format!("setsid sleep {marker} &")).ok();
         eventually("it runs", || sleepers(&marker) == 1);
         world.kill(victim);
+        let line = world.realm(&["status"]).out;
+        assert!(line.starts_with("realm disconnected: ") && line.contains(why), "{line}");
         eventually("it has gone", || sleepers(&marker) == 0);
         assert_eq!(world.code("exec", json!({"argv": ["true"]})), "REALM_NOT_ACTIVE");
         assert_eq!(world.realm(&[recovery]).ok(), "realm active");

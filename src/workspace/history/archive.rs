@@ -215,3 +215,32 @@ pub fn prepare_folder(folder: &Path) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::history::{Node, Shape};
+
+    #[test]
+    fn what_was_synced_is_there_after_a_crash_whether_or_not_an_entry_has_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (open, node) =
+            (|| Archive::open(folder.path(), 1 << 30).unwrap(), Node::without_identity(Shape::Folder, 0o755));
+        let (saved, entry) =
+            (|| std::fs::read(folder.path().join(INDEX_FILE)).unwrap(), Some(IndexEntry { node, stamp: 1 }));
+        let mut archive = open();
+        archive.index.complete();
+        archive.sync().unwrap();
+        let first = saved();
+
+        let change = Change { path: "recorded".into(), before: None, after: Some(node) };
+        archive.journal.append(&Cause::outside(), [&change].into_iter());
+        archive.index.set_as_recorded("recorded", entry);
+        archive.sync().unwrap();
+        assert!(saved() == first && open().index.node("recorded".as_ref()) == Some(node));
+
+        archive.index.set("unrecorded", entry);
+        archive.sync().unwrap();
+        assert!(open().index.node("unrecorded".as_ref()) == Some(node));
+    }
+}
