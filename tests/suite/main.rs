@@ -44,6 +44,7 @@ mod library;
 mod lived_in;
 mod logins;
 mod long_lived;
+mod memory_maps;
 mod moves;
 mod network;
 mod oneshot;

@@ -11,7 +11,6 @@ use crate::workspace::metadata::Metadata;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 #[derive(Default)]
 pub struct Indexes {
@@ -40,9 +39,10 @@ impl Indexes {
                 Ok(_) => return false,
                 Err(_) => return true,
             };
+            let reliable = version::reliable_stamp(&context.root, path, &found);
             match if is_hosts { None } else { objection(context, path, &found) } {
                 Some(reason) => denials.push(replace(context, path, &reason)),
-                None => *stamp = found.settled_stamp(SystemTime::now()),
+                None => *stamp = reliable,
             }
             true
         });

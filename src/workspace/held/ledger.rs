@@ -33,7 +33,7 @@ pub struct Entry {
     pub standing: Option<Version>,
     /// That version is proven to have come from the host. Any other was only judged harmless, or found in a commit.
     pub is_standing_from_host: bool,
-    /// The file's `Metadata::settled_stamp` when it was last seen to be that version.
+    /// The file's `version::reliable_stamp` when it was last seen to be that version.
     pub stamp: u64,
     /// The versions that stood before it, oldest first.
     pub earlier: Vec<Version>,

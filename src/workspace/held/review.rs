@@ -335,8 +335,8 @@ impl Review<'_> {
             // Whatever writes to its other name later would seem to be changing only that.
             let swapped = self.context.swapper().swap(&change.path, Some(&found.content), Some(&found.content.version));
             best_effort(swapped, "its stamp still shows a change that is made inside");
-        } else if !found.is_open_for_writing {
-            self.ledger.set_stamp(&change.path, found.metadata.settled_stamp(SystemTime::now()));
+        } else {
+            self.ledger.set_stamp(&change.path, found.stamp);
         }
     }
 

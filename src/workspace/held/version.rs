@@ -3,7 +3,7 @@
 use crate::protocol::text::sha256;
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, Durability, unrooted};
-use crate::sys::file::is_open_for_writing;
+use crate::sys::file::{is_open_for_writing, may_change_unstamped};
 use crate::workspace::changes::is_refusal;
 use crate::workspace::metadata::Metadata;
 use rustix::fs::{FileType, OFlags};
@@ -12,6 +12,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// A larger file is neither read nor copied.
 pub const LARGEST_KEPT: u64 = 16 << 20;
@@ -75,6 +76,8 @@ pub fn version_of(content: Option<&Content>) -> Option<&Version> {
 pub struct OnDisk {
     pub content: Content,
     pub metadata: Metadata,
+    /// See `reliable_stamp`.
+    pub stamp: u64,
     pub is_open_for_writing: bool,
 }
 
@@ -87,6 +90,13 @@ pub fn metadata(root: &Dir, path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
+/// A stamp that changes with any later change to the file that `found` describes, or zero if there is no such thing. Take it
+/// before the file is read.
+pub fn reliable_stamp(root: &Dir, path: &Path, found: &Metadata) -> u64 {
+    let may_be_mapped = root.file(unrooted(path)).is_ok_and(|(file, _)| may_change_unstamped(&file));
+    if may_be_mapped { 0 } else { found.settled_stamp(SystemTime::now()) }
+}
+
 /// When the nearest folder that exists above the absolute `path` last changed.
 pub fn folder_changed(root: &Dir, path: &Path) -> Option<i64> {
     let of = |folder| root.open_at(unrooted(folder), OFlags::PATH).and_then(Metadata::of).ok();
@@ -96,6 +106,7 @@ pub fn folder_changed(root: &Dir, path: &Path) -> Option<i64> {
 /// Reads the file at the absolute `path`, through no symlink.
 pub fn read(root: &Dir, path: &Path) -> io::Result<Option<OnDisk>> {
     let Some(metadata) = metadata(root, path)? else { return Ok(None) };
+    let stamp = reliable_stamp(root, path, &metadata);
     let read_file = || {
         let (file, _) = root.file(unrooted(path))?;
         let (is_open, mut bytes) = (is_open_for_writing(&file), Vec::new());
@@ -118,7 +129,7 @@ pub fn read(root: &Dir, path: &Path) -> io::Result<Option<OnDisk>> {
         let version = Version { kind: Kind::Unread, mode: 0, sha256: sha256(&metadata.stamp().to_le_bytes()) };
         (Content { version, bytes: Vec::new() }, false)
     });
-    Ok(Some(OnDisk { content, metadata, is_open_for_writing }))
+    Ok(Some(OnDisk { content, metadata, stamp, is_open_for_writing }))
 }
 
 /// The bytes of versions, each in a file named by its SHA-256.
