@@ -402,3 +402,15 @@ fn a_held_file_goes_with_its_folder() {
 
     world.assert_nothing_is_held();
 }
+
+#[test]
+fn what_bun_and_less_common_editors_and_agents_run_is_held() {
+    let world = World::new();
+    let files =
+        [".helix/languages.toml", ".nvim.lua", ".windsurf/hooks.json", ".windsurf/mcp_config.json", "bunfig.toml"];
+
+    world.inside(&format!("mkdir .helix .windsurf lib; echo x | tee lib/bunfig.toml {}", files.join(" "))).ok();
+
+    assert_eq!(world.held_paths(), files);
+    assert!(world.has("lib/bunfig.toml"));
+}
