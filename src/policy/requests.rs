@@ -47,6 +47,10 @@ pub struct RequestMatcher {
 }
 
 impl RequestMatcher {
+    pub fn limits_anything(&self) -> bool {
+        self.methods.is_some() || self.limits_paths()
+    }
+
     pub fn limits_paths(&self) -> bool {
         self.paths.is_some()
     }

@@ -72,6 +72,8 @@ fn methods_and_paths_are_judged_on_the_normalised_request() {
         ran.is_denied("egress-request", refused);
         assert!(ran.out.contains(refused), "{ran:?}");
     }
+    call("-X GET -d 'DELETE /echo HTTP/1.1'", "/open/a").is_denied("egress-protocol", "a GET request with a body");
+    call("-H 'Connection: close, Host'", "/open/a").is_denied("egress-protocol", "Connection header");
     assert_eq!(api.requests().len(), 1);
 }
 

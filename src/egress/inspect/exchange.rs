@@ -87,8 +87,9 @@ impl Exchange {
             && let Some(after) = reply::pass_head(input, request, &self.secrets, out)?
         {
             match after {
-                AfterHead::AnotherHead => {
-                    self.inward = Inward::Head(SentRequest { expects_continue: false, ..request })
+                AfterHead::AnotherHead { wants_body } => {
+                    let expects_continue = request.expects_continue && !wants_body;
+                    self.inward = Inward::Head(SentRequest { expects_continue, ..request })
                 }
                 AfterHead::Body(body) => {
                     // The server expects no body any more, and would take it for a request that was never judged.

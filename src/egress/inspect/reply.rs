@@ -16,8 +16,10 @@ const OUTPUT_BYTES: usize = 256 << 10;
 
 /// What follows the head of a reply.
 pub enum AfterHead {
-    /// It was an interim reply, such as `100 Continue`.
-    AnotherHead,
+    /// It was an interim reply. Only `100 Continue` says that the server will read the request's body.
+    AnotherHead {
+        wants_body: bool,
+    },
     Body(Box<ReplyBody>),
     WebSocket,
 }
@@ -46,7 +48,7 @@ pub fn pass_head(
             return Err(Refusal::of_reply("a switch to a protocol other than WebSocket"));
         }
         101 => AfterHead::WebSocket,
-        100..200 => AfterHead::AnotherHead,
+        100..200 => AfterHead::AnotherHead { wants_body: status == 100 },
         _ if request.is_head || status == 204 || status == 304 => {
             AfterHead::Body(ReplyBody::new(Framing::Length(0), None))
         }

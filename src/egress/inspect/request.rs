@@ -72,6 +72,15 @@ impl RequestJudge {
                 && values(headers, "range").next().is_none(),
         };
         self.check_host_header(headers)?;
+        // A front end drops what this header names, and would pass on another request than the one that was judged.
+        if items(headers, "connection").iter().any(|name| NEVER_SWAPPED.contains(&&**name)) {
+            return Err(Refusal::of_request("a request whose Connection header names its host or its framing"));
+        }
+        // Many servers do not read such a body, and take it for the next request.
+        let is_limited = self.allowed.iter().all(RequestMatcher::limits_anything);
+        if is_limited && ["GET", "HEAD"].contains(&method) && sent.framing != Framing::Length(0) {
+            return Err(Refusal::of_request(format_args!("a {method} request with a body")));
+        }
 
         let (raw_path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
         let path = normalised(raw_path);
