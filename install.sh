@@ -10,6 +10,8 @@
 
 main() {
   set -eu
+  unset CDPATH
+  usage="usage: [REALM_INSTALL_DIR=FOLDER] [REALM_RELEASE_URL=URL] install.sh [--from-source]"
   published_url=""
   url=${REALM_RELEASE_URL:-$published_url}
   folder=${REALM_INSTALL_DIR:-$HOME/.local/bin}
@@ -24,13 +26,20 @@ main() {
   }
   checksum() { if [ "$(uname -s)" = Darwin ]; then shasum -a 256 "$1"; else sha256sum "$1"; fi; }
 
-  # Prints the address of the origin's latest release, if it has one.
-  origins_release() {
+  # Sets `url` to the origin's latest release, or says why there is none.
+  find_origins_release() {
     origin=$(git -C "$clone" remote get-url origin 2> /dev/null |
-      sed -E 's#^(ssh://)?git@([^:/]+)[:/]#https://\2/#; s#://[^/]*@#://#; s#(\.git)?/?$#/releases/latest/download#')
+      sed -E 's#^ssh://([^/@]*@)?([^:/]+)(:[0-9]+)?/#https://\2/#; s#^[^/@:]+@([^:/]+):#https://\1/#; s#://[^/]*@#://#
+        s#(\.git)?/?$#/releases/latest/download#')
     case $origin in
-      http://127.0.0.1[:/]* | https://*) curl --fail --silent --location --max-time 20 --output /dev/null "$origin/SHA256SUMS" &&
-        echo "$origin" ;;
+      http://127.0.0.1[:/]* | https://*)
+        if curl --fail --silent --show-error --location --max-time 20 --output /dev/null "$origin/SHA256SUMS"; then
+          url=$origin
+        else
+          echo "no release could be had from $origin"
+        fi
+        ;;
+      *) echo "this clone has no origin with an https address to ask for a release" ;;
     esac
   }
   from_release() {
@@ -47,7 +56,7 @@ main() {
     chmod 755 "$staging/$asset"
   }
   from_source() {
-    command -v cargo > /dev/null || fail "there is no release to download, and building Realm needs Cargo (https://rustup.rs)"
+    command -v cargo > /dev/null || fail "building Realm needs Cargo (https://rustup.rs)"
     echo "building Realm from $clone, which takes some minutes"
     (cd "$clone" && PATH=$staging/bin:$PATH cargo install --locked --path . --root "$staging") || fail "the build has failed"
     asset=bin/realm
@@ -57,17 +66,23 @@ main() {
   clone=""
   if [ "${0##*/}" = install.sh ] && [ -f "$(dirname "$0")/Cargo.toml" ]; then clone=$(cd "$(dirname "$0")" && pwd); fi
   case $* in
-    "") [ -n "$url" ] || [ -z "$clone" ] || url=$(origins_release) || true ;;
+    "") [ -n "$url" ] || [ -z "$clone" ] || find_origins_release ;;
     --from-source) url="" ;;
-    *) fail "the only option is --from-source" ;;
+    -h | --help) echo "$usage" && exit ;;
+    *) fail "$usage" ;;
   esac
   [ -n "$url$clone" ] || fail "run this in a clone, or set REALM_RELEASE_URL to the address of a release"
 
+  case $folder in
+    /*) ;;
+    \~*) fail "REALM_INSTALL_DIR starts with a ~ that the shell has not expanded" ;;
+    *) folder=$PWD/$folder ;;
+  esac
   # The staging folder is on the destination's filesystem, so that the last step is one rename.
-  mkdir -p "$folder"
-  staging=$(cd "$(mktemp -d "$folder/.realm-install.XXXXXX")" && pwd)
+  mkdir -p "$folder" || fail "cannot make $folder"
+  staging=$(mktemp -d "$folder/.realm-install.XXXXXX") || fail "cannot write to $folder"
   trap 'rm -rf "$staging"' EXIT
-  trap 'exit 1' HUP INT TERM
+  trap 'exit 1' HUP INT PIPE TERM
   if [ -n "$url" ]; then from_release; else from_source; fi
   version=$("$staging/$asset" --version) || fail "$asset does not run here"
   mv -f "$staging/$asset" "$folder/realm"

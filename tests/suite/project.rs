@@ -187,6 +187,16 @@ fn getting_started_installs_the_release_of_a_clones_origin_and_builds_a_clone_th
 }
 
 #[test]
+fn an_installer_that_cannot_write_its_folder_says_so_and_removes_nothing() {
+    let world = World::new();
+    world.write("mine", "work");
+    // Not even root can write there.
+    let script = format!("REALM_INSTALL_DIR=/proc/sys REALM_RELEASE_URL=http://127.0.0.1:1 '{ROOT}/install.sh'");
+    world.host(&script).fails_with("cannot write to /proc/sys");
+    assert_eq!(world.read("mine"), "work");
+}
+
+#[test]
 fn the_next_version_follows_the_milestone_and_the_latest_tag() {
     let world = World::with_repository();
     let next = |minor: &str, then: &str| {
