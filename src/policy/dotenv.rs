@@ -1,4 +1,4 @@
-//! Reading dotenv files, in the syntax that python-dotenv, Node's dotenv and Compose share.
+//! Reading dotenv files, as python-dotenv does. Node's dotenv differs in `#` within a word, and in escapes.
 //!
 //! The crates for this expand `$NAME` from the environment of the process that reads, which here is the daemon.
 

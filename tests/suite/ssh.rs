@@ -67,6 +67,15 @@ fn git_pushes_over_ssh_whatever_the_kind_of_host_key() {
 }
 
 #[test]
+fn a_host_that_is_known_only_by_its_bare_name_is_logged_in_to_on_another_port() {
+    let Some((world, _agent)) = with_agent() else { return };
+    let port = known_server(&world, "git.test", "ed25519");
+    world.host("echo git.test $(cat ../git.test.pub) > ~/.ssh/known_hosts").ok();
+    bind(&world, &format!("git.test:{port}"));
+    assert_eq!(world.inside(&format!("ssh -o BatchMode=yes -p {port} git.test echo in")).passes(), "in");
+}
+
+#[test]
 fn the_agent_signs_for_no_other_host_and_does_nothing_else() {
     let Some((world, _agent)) = with_agent() else { return };
     let (bound, other) = (known_server(&world, "git.test", "ed25519"), known_server(&world, "other.test", "ed25519"));

@@ -20,12 +20,12 @@ pub struct HostKey {
 
 /// `ssh-keygen` does the search, since names may be hashed or be patterns.
 pub fn keys_of(host: &Host, port: u16, folders: &HostFolders, env: &Env) -> Vec<HostKey> {
-    let names = match host.is_localhost() {
+    let bare_names: Vec<String> = match host.is_localhost() {
         true => ["localhost", "127.0.0.1", "::1"].map(String::from).into(),
         false => vec![host.to_string()],
     };
-    let names: Vec<String> =
-        names.into_iter().map(|name| if port == DEFAULT_PORT { name } else { format!("[{name}]:{port}") }).collect();
+    let with_port = |name: &String| if port == DEFAULT_PORT { name.clone() } else { format!("[{name}]:{port}") };
+    let names: Vec<String> = bare_names.iter().map(with_port).collect();
     let files =
         [".ssh/known_hosts", ".ssh/known_hosts2", "/etc/ssh/ssh_known_hosts"].map(|file| folders.home.join(file));
     let search = |(file, name): (&PathBuf, &String)| {
@@ -36,7 +36,14 @@ pub fn keys_of(host: &Host, port: u16, folders: &HostFolders, env: &Env) -> Vec<
         output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
     };
     let readable = files.iter().filter(|file| file.is_file() && folders.is_out_of_reach(file));
-    let found: String = readable.flat_map(|file| names.iter().map(move |name| (file, name))).map(search).collect();
+    let lines_of = |names: &[String]| -> String {
+        readable.clone().flat_map(|file| names.iter().map(move |name| (file, name))).map(search).collect()
+    };
+    let mut found = lines_of(&names);
+    // ssh then takes the key that the host has on the usual port, and writes no line for this one.
+    if found.is_empty() && port != DEFAULT_PORT {
+        found = lines_of(&bare_names);
+    }
 
     let is_revoked = |key: &str| found.lines().any(|line| line.starts_with("@revoked") && line.contains(key));
     let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
