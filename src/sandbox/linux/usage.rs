@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 const MAX_PROCESSES: usize = 512;
 /// How often to read figures that have to agree with each other, while a process keeps writing.
 const STEADY_TRIES: usize = 4;
-/// How long an exiting process is waited for, and the age up to which it is.
+/// How long one reading waits for all its exiting processes together, and the age up to which it waits for one.
 const REAPING: Duration = Duration::from_millis(20);
 const NEW_SECONDS: u64 = 2;
 /// In `/proc/PID/stat`: when it started, and its memory, of which it has none once it is exiting.
@@ -78,8 +78,9 @@ impl Usage {
         }
         // Children are read before their parents, so that one which is reaped meanwhile is counted in its parent.
         processes.reverse();
+        let deadline = Instant::now() + REAPING;
         for &(command, pid) in &processes {
-            commands.entry(command).or_default().add(pid);
+            commands.entry(command).or_default().add(pid, deadline);
         }
         Some(Self { reaped_faults: reaped_faults(runner)?, commands, processes })
     }
@@ -177,11 +178,11 @@ fn disk_bytes_in(folder: &Path) -> u64 {
 }
 
 impl Totals {
-    fn add(&mut self, pid: Pid) {
+    fn add(&mut self, pid: Pid, deadline: Instant) {
         // One that has gone is in its parent's figures.
         let Some(cpu_time) = cpu_clock::of_process(pid) else { return };
         let io = match read_proc(pid, "io") {
-            Err(_) if is_reaped_soon(pid) => return,
+            Err(_) if is_reaped_by(pid, deadline) => return,
             io => io.unwrap_or_default(),
         };
         self.cpu_time += cpu_time;
@@ -198,8 +199,7 @@ impl Totals {
 }
 
 /// Only root can read the figures of a process that is exiting, so this gives its parent a moment to take them over.
-fn is_reaped_soon(pid: Pid) -> bool {
-    let deadline = Instant::now() + REAPING;
+fn is_reaped_by(pid: Pid, deadline: Instant) -> bool {
     let uptime = rustix::time::clock_gettime(ClockId::Boottime).tv_sec as u64;
     while let Ok(stat) = read_proc(pid, "stat") {
         let started = stat_field(&stat, START_FIELD).and_then(|ticks| ticks.parse::<u64>().ok()).unwrap_or(0);
