@@ -1,9 +1,10 @@
-//! Listing, applying and dropping forks, for the command line and `watch`. Nothing here prints.
+//! Listing, applying and dropping forks, for the command line and `watch`.
 //!
 //! A fork and its workspace each have a worker of their own, and neither ever waits for the other. So each side is asked
 //! in turn from here.
 
 use super::Invocation;
+use super::print::Notices;
 use super::request::{self, READING};
 use crate::daemon::client::Client;
 use crate::protocol::control::{ProcessRequest, Request, ToClient};
@@ -32,11 +33,17 @@ pub struct Forks<'a> {
     client: Client,
     /// What the daemon has said along the way, for the caller to show.
     pub notices: Vec<String>,
+    shows_progress: bool,
 }
 
 impl<'a> Forks<'a> {
     pub fn connect(invocation: &'a Invocation) -> Result<Self> {
-        Ok(Self { invocation, client: invocation.connect()?, notices: Vec::new() })
+        Ok(Self { invocation, client: invocation.connect()?, notices: Vec::new(), shows_progress: false })
+    }
+
+    /// For a caller that does not draw a screen of its own.
+    pub fn showing_progress(self) -> Self {
+        Self { shows_progress: true, ..self }
     }
 
     /// A fork that cannot be examined has its `error` set. The size takes a walk through all its files.
@@ -144,10 +151,11 @@ impl<'a> Forks<'a> {
     }
 
     fn ask<T: DeserializeOwned>(&mut self, folder: &Path, request: Request, fds: Vec<OwnedFd>) -> Result<T> {
-        request::exchange(&mut self.client, folder, request, fds, |frame| {
-            if let ToClient::Notice { text } | ToClient::Warning { text } = frame {
-                self.notices.push(text);
-            }
+        let mut progress = Notices::default();
+        request::exchange(&mut self.client, folder, request, fds, |frame| match frame {
+            ToClient::Notice { text } | ToClient::Warning { text } => self.notices.push(text),
+            ToClient::Progress { .. } if self.shows_progress => progress.show(frame),
+            _ => {}
         })
     }
 }

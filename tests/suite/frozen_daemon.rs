@@ -1,6 +1,7 @@
 //! No client waits for ever on a daemon that has stopped answering, and none gives up on one that is only slow.
 
 use crate::rpc_peer::{RpcPeer, process_figure};
+use crate::screen::Screen;
 use crate::world::*;
 use realm::protocol::VERSION;
 use realm::protocol::control::{Greeting, ToClient};
@@ -59,6 +60,19 @@ fn each_command_reports_a_frozen_daemon_with_a_typed_error() {
         assert_eq!(ran.code, exit_status, "{arguments:?}: {ran:#?}");
     }
     signal(daemon, Signal::CONT);
+}
+
+#[test]
+fn a_long_wait_is_shown_at_a_terminal_and_erased_afterwards() {
+    let world = World::new().up();
+    world.realm(&["fork", "a"]).ok();
+    let Some(screen) = Screen::open(&world) else { return };
+    for (command, answer) in [("undo", "nothing to undo"), ("apply a", "nothing")] {
+        let daemon = freeze_daemon(&world);
+        screen.after(&[&format!("clear; $R {command}"), "Enter"], "realm: waiting: ");
+        signal(daemon, Signal::CONT);
+        eventually(answer, || screen.text().contains(answer) && !screen.text().contains("waiting"));
+    }
 }
 
 #[test]

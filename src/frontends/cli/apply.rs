@@ -29,7 +29,7 @@ pub fn run(invocation: &Invocation, args: ApplyArgs) -> Result<u8> {
     if let Some(branch) = args.branch {
         return branch::apply(invocation, &fork, branch).map(|()| 0);
     }
-    let mut forks = Forks::connect(invocation)?;
+    let mut forks = Forks::connect(invocation)?.showing_progress();
     let paths = relative_paths(invocation, &fork, &args.paths)?;
     let is_nowhere = |path: &&OsText| {
         [fork.tree(), fork.workspace.clone()].iter().all(|top| top.join(path.path()).symlink_metadata().is_err())

@@ -19,7 +19,7 @@ enum Report {
 }
 
 pub fn list(invocation: &Invocation) -> Result<()> {
-    let mut forks = Forks::connect(invocation)?;
+    let mut forks = Forks::connect(invocation)?.showing_progress();
     let all = Fork::all_of(&invocation.dirs, &invocation.forked_workspace()?);
     let summaries: Vec<ForkSummary> = all.iter().map(|fork| forks.summary(fork)).collect();
     forks.notices.iter().for_each(print::notice);
@@ -63,7 +63,7 @@ fn age(created: &str) -> String {
 }
 
 pub fn drop(invocation: &Invocation, name: String, force: bool) -> Result<()> {
-    let mut forks = Forks::connect(invocation)?;
+    let mut forks = Forks::connect(invocation)?.showing_progress();
     let fork = invocation.fork_named(name)?;
     let dropped = if force { forks.drop_by_force(&fork) } else { forks.drop_if_applied(&fork) };
     forks.notices.iter().for_each(print::notice);
