@@ -5,6 +5,7 @@ use super::watch::Watching;
 use crate::daemon::calls::operation::FileWork;
 use crate::daemon::ids::StartId;
 use crate::daemon::record::{self, SessionRecord};
+use crate::egress::secrets::login::renewal;
 use crate::policy::dirs::Dirs;
 use crate::policy::secrets::SourceFile;
 use crate::policy::workspace::check as check_workspace;
@@ -256,6 +257,12 @@ impl WorkerState {
     }
 
     fn stop(&mut self) -> Result<()> {
+        let stopped = self.stop_sandbox();
+        renewal::wait_for_all();
+        stopped
+    }
+
+    fn stop_sandbox(&mut self) -> Result<()> {
         if let Some(mut abandoned) = self.abandoned.take() {
             return abandoned.kill_sandbox();
         }

@@ -22,7 +22,16 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// Held for reading while a renewal's process runs.
+static UNDER_WAY: RwLock<()> = RwLock::new(());
+
+/// Call it before Realm says that it has stopped. The container or the login session may end next, with all its processes.
+pub fn wait_for_all() {
+    drop(UNDER_WAY.write().unwrap_or_else(PoisonError::into_inner));
+}
 
 pub const ROLE: &str = "renew-login";
 /// Room that is taken on the disk for the new tokens, before the old ones are spent.
@@ -47,6 +56,7 @@ pub fn serve() -> io::Result<()> {
 impl Renewal {
     /// Has a new process do it, and waits for that.
     pub fn run(&self) -> Result<(), Fault> {
+        let _under_way = UNDER_WAY.read().unwrap_or_else(PoisonError::into_inner);
         let mut command = Command::new(THIS_PROGRAM);
         command.arg0("realm").arg(ROLE).env_clear().current_dir("/");
         // Its own waits, for the locks and then the server, end sooner.
