@@ -26,7 +26,7 @@ pub struct ScanEntry {
     pub path: PathBuf,
     pub kind: FileType,
     pub inode: u64,
-    /// True if an event named this very path, and false if it was found by walking a folder.
+    /// True if this very path was marked as changed, and false if it was found by walking a folder.
     pub named: bool,
 }
 
@@ -133,11 +133,12 @@ impl WatchedTree {
         self.changed = everything();
     }
 
-    /// Makes the next `scan` cover `files`, for which there has been no event.
+    /// Makes the next `scan` cover `files`, for which there has been no event, and the folders that could not be listed.
     pub fn mark_changed(&mut self, files: Vec<PathBuf>) {
         for file in files {
             self.changed.entry(file).or_default();
         }
+        self.changed.extend(self.unscannable.iter().map(|folder| (folder.clone(), true)));
     }
 
     /// Reads the waiting events and returns the paths that they name. The next `scan` covers those paths too.

@@ -17,7 +17,7 @@ pub fn list(workspace: &mut Workspace, selection: &Selection) -> Result<Listing>
 }
 
 pub fn checkpoint(workspace: &mut Workspace, name: Option<String>) -> Result<Header> {
-    workspace.sync_unreported()?;
+    workspace.sync_all()?;
     workspace.refresh()?;
     workspace.history()?.0.checkpoint(name)
 }

@@ -1,6 +1,6 @@
 //! Finding the files that have changed with no event, as one does that is written through a memory map or a hard link.
 //!
-//! No name comes or goes without an event, so this reads no folder. It compares each file with its stamp in the index.
+//! Events report each name that is made or removed, so this reads no folder. It compares each file with its stamp in the index.
 
 use super::index::{Index, IndexEntry};
 use crate::sys::dir::Dir;
@@ -23,8 +23,7 @@ fn changed_among(stamps: &[(&Path, u64)], root: &Dir) -> Vec<PathBuf> {
         let folder = files.first().and_then(|(path, _)| root.dir(split_clean(path).0).ok());
         files.iter().filter(move |(path, stamp)| {
             let found = folder.as_ref().and_then(|folder| Metadata::at(folder, split_clean(path).1.as_ref()).ok());
-            // One that cannot be looked at has gone, or its folder has been closed. Both raise an event.
-            found.is_some_and(|found| found.stamp() != *stamp)
+            found.is_none_or(|found| found.stamp() != *stamp)
         })
     });
     changed.take(MAX_CHANGED + 1).map(|(path, _)| path.into()).collect()
