@@ -28,27 +28,22 @@ main() {
 
   # Sets `url` to the origin's latest release, or says why there is none.
   find_origins_release() {
-    origin=$(git -C "$clone" remote get-url origin 2> /dev/null |
+    origin=$(git --git-dir "$clone/.git" remote get-url origin 2> /dev/null |
       sed -E 's#^ssh://([^/@]*@)?([^:/]+)(:[0-9]+)?/#https://\2/#; s#^[^/@:]+@([^:/]+):#https://\1/#; s#://[^/]*@#://#
         s#(\.git)?/?$#/releases/latest/download#')
     case $origin in
       http://127.0.0.1[:/]* | https://*)
-        if curl --fail --silent --show-error --location --max-time 20 --output /dev/null "$origin/SHA256SUMS"; then
+        if curl --fail --silent --show-error --location --max-time 20 "$origin/SHA256SUMS" | grep -q "  $asset\$"; then
           url=$origin
+          echo "downloading Realm from $url"
         else
-          echo "no release could be had from $origin"
+          echo "no release for this machine could be had from $origin"
         fi
         ;;
       *) echo "this clone has no origin with an https address to ask for a release" ;;
     esac
   }
   from_release() {
-    case $(uname -sm) in
-      "Linux x86_64" | "Linux amd64") asset=realm-x86_64-linux ;;
-      "Linux aarch64" | "Linux arm64") asset=realm-aarch64-linux ;;
-      "Darwin arm64") asset=realm-aarch64-macos ;;
-      *) fail "there is no release for $(uname -sm)" ;;
-    esac
     download SHA256SUMS
     grep -q "  $asset\$" "$staging/SHA256SUMS" || fail "this release has no $asset"
     download "$asset"
@@ -62,9 +57,17 @@ main() {
     asset=bin/realm
   }
 
+  case $(uname -sm) in
+    "Linux x86_64" | "Linux amd64") asset=realm-x86_64-linux ;;
+    "Linux aarch64" | "Linux arm64") asset=realm-aarch64-linux ;;
+    "Darwin arm64") asset=realm-aarch64-macos ;;
+    *) asset="binary for $(uname -sm)" ;;
+  esac
   # A script that is piped to sh is in no clone, whatever the current folder holds.
   clone=""
-  if [ "${0##*/}" = install.sh ] && [ -f "$(dirname "$0")/Cargo.toml" ]; then clone=$(cd "$(dirname "$0")" && pwd); fi
+  if [ "${0##*/}" = install.sh ] && grep -qsx 'name = "realm"' "$(dirname "$0")/Cargo.toml"; then
+    clone=$(cd "$(dirname "$0")" && pwd)
+  fi
   case $* in
     "") [ -n "$url" ] || [ -z "$clone" ] || find_origins_release ;;
     --from-source) url="" ;;
