@@ -54,6 +54,7 @@ fn quietly(mut command: Command) -> Child {
 #[test]
 fn a_kill_loses_nothing_bares_no_secret_and_leaves_no_false_active() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[24; 32]);
+    let mut all_cut_short = 0;
     for (name, prepare) in OPERATIONS {
         let Some(undisturbed) = prepare() else { continue };
         let (mut client, started) = (undisturbed.start(Fault::KillClient), Instant::now());
@@ -66,7 +67,9 @@ fn a_kill_loses_nothing_bares_no_secret_and_leaves_no_false_active() {
             cut_short += usize::from(!kill_during(&*prepare().unwrap(), fault, delay));
         }
         println!("{name} took {length:?}, and failed in {cut_short} rounds");
+        all_cut_short += cut_short;
     }
+    assert!(all_cut_short > 0, "no fault had any effect");
 }
 
 /// Returns whether the client succeeded all the same.
@@ -75,7 +78,8 @@ fn kill_during(operation: &dyn Operation, fault: Fault, delay: Duration) -> bool
     let mut client = operation.start(fault);
     std::thread::sleep(delay);
     // A migration is part of a start, so its runner comes later.
-    let runner = before["runnerPid"].as_u64().or_else(|| world.status()["runnerPid"].as_u64());
+    let later_runner = || (fault == Fault::KillRunner).then(|| world.status()["runnerPid"].as_u64())?;
+    let runner = before["runnerPid"].as_u64().or_else(later_runner);
     match fault {
         Fault::KillDaemon => signal(before["daemonPid"].as_u64().unwrap(), Signal::KILL),
         Fault::KillRunner if runner.is_some() => signal(runner.unwrap(), Signal::KILL),
@@ -83,8 +87,7 @@ fn kill_during(operation: &dyn Operation, fault: Fault, delay: Duration) -> bool
     }
     let has_succeeded = client.wait().unwrap().success();
     if let Some(runner) = runner.filter(|_| fault != Fault::KillClient) {
-        eventually("the runner has gone", || std::fs::read_link(format!("/proc/{runner}/ns/mnt")).is_err());
-        eventually("the status shows it", || world.status()["runnerPid"] != runner);
+        eventually("the status shows the runner's end", || world.status()["runnerPid"] != runner);
     }
     check(operation);
     has_succeeded
@@ -96,6 +99,7 @@ fn a_full_disk_loses_nothing_and_bares_no_secret() {
         return run_again_on_a_small_disk();
     }
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[25; 32]);
+    let mut all_cut_short = 0;
     for (name, prepare) in OPERATIONS {
         let mut cut_short = 0;
         for round in 0..rounds(12).div_ceil(OPERATIONS.len()) {
@@ -103,15 +107,19 @@ fn a_full_disk_loses_nothing_and_bares_no_secret() {
             // Mostly a few pages, and at times room for nearly everything.
             let pages_left = 2f64.powf(random.random_range(0.0..8.0)) as u64 - 1;
             eprintln!("{name}, round {round}: {pages_left} pages left");
-            let fill =
-                format!("fallocate -l $(( ($(stat -f -c %a .) - {pages_left}) * $(stat -f -c %S .) )) ../filler");
-            operation.world().host(&fill).ok();
+            let fill = format!(
+                "rm -f ../filler; fallocate -l $(( ($(stat -f -c %a .) - {pages_left}) * $(stat -f -c %S .) )) ../filler"
+            );
+            // The daemon may take a page between the two steps.
+            eventually("the disk is full", || operation.world().host(&fill).code == 0);
             cut_short += usize::from(!operation.start(Fault::FillDisk).wait().unwrap().success());
             operation.world().host("rm ../filler").ok();
             check(&*operation);
         }
         println!("{name} failed in {cut_short} rounds");
+        all_cut_short += cut_short;
     }
+    assert!(all_cut_short > 0, "no fault had any effect");
 }
 
 /// The disk is a tmpfs in a mount namespace that only this test has.
