@@ -49,7 +49,7 @@ mod worktree_folders;
 
 pub use config::{Progress, WorkspaceConfig};
 pub use explain::FailedCommand;
-pub use open::{Findings, Workspace, commands, looks, moves, tool_calls};
+pub use open::{Findings, Workspace, commands, looks, moves, policy_changes, tool_calls};
 pub use secret_access::egress_folder;
 pub use session_sandbox::{Services, Started};
 pub use snapshots::NextLook;

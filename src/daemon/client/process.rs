@@ -6,6 +6,7 @@ use crate::protocol::control::Env;
 use crate::protocol::error::Context;
 use crate::protocol::limits::DAEMON_EXIT;
 use crate::protocol::{Code, Error, Result};
+use crate::sandbox::paths::THIS_PROGRAM;
 use crate::sys::{best_effort, wait};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -26,7 +27,7 @@ pub fn spawn(dirs: &Dirs, env: &Env, deadline: Instant) -> Result<()> {
     socket::claim_folder(&dirs.state)?;
     socket::claim_folder(&dirs.runtime)?;
     // After an upgrade has replaced the binary, its old path is gone but /proc still leads to it.
-    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
+    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| THIS_PROGRAM.into());
     let mut child = Command::new(program)
         .arg0("realm")
         .arg("daemon")

@@ -24,7 +24,7 @@ use crate::workspace::commands::{self, StartFolder};
 use crate::workspace::view::Location;
 use crate::workspace::watch_commands;
 use crate::workspace::{
-    FailedCommand, Findings, Progress, Services, Started, Workspace, WorkspaceConfig, looks, moves,
+    FailedCommand, Findings, Progress, Services, Started, Workspace, WorkspaceConfig, looks, moves, policy_changes,
 };
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -182,7 +182,10 @@ impl WorkerState {
             Task::CheckMove => Done::MoveChecked,
             Task::FollowPolicy => {
                 let others = || SessionRecord::workspaces(&self.dirs);
-                logged(self.workspace.as_mut().map_or(Ok(()), |open| open.follow_policy(others)), Done::PolicyFollowed)
+                logged(
+                    self.workspace.as_mut().map_or(Ok(()), |open| policy_changes::follow_policy(open, others)),
+                    Done::PolicyFollowed,
+                )
             }
             Task::BeginCommand { id, actor, folder, env, line } => {
                 let workspace = self.workspace.as_mut().ok_or(Error::from(Code::SandboxLost));

@@ -43,12 +43,6 @@ pub struct Findings {
     pub paths: Vec<(String, String)>,
 }
 
-impl Findings {
-    pub fn is_clean(&self) -> bool {
-        self.secrets.is_empty() && self.unsure.is_empty()
-    }
-}
-
 /// Where a value stands in its file.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {

@@ -94,7 +94,7 @@ fn ordinary_settings_stay_as_they_are() {
         (Format::Ssh, "Host a\nProxyJump me@b.test\nHostKeyAlgorithms +ssh-rsa\nPasswordAuthentication no\n"),
     ] {
         let Scrubbed { text, findings } = unbound(format, sample);
-        assert_eq!((&*text, findings.is_clean()), (sample, true));
+        assert_eq!((&*text, findings.secrets.len(), findings.unsure.len()), (sample, 0, 0));
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The index holds the last known state of every path. Each examination compares the paths that may have changed with
 //! it, stores new contents by hash, and appends entries that say what each path was and became. `operation` is the only
-//! code that changes the workspace.
+//! code here that changes the workspace.
 
 mod adoption;
 mod archive;

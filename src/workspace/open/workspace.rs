@@ -1,27 +1,25 @@
-//! Opening a workspace, its sandbox and its policy, and the examination that keeps guards and history in step with its files.
+//! An open workspace's state and sandbox, and the examination that keeps its guards and history in step with its files.
 
-use crate::policy::Settings;
 use crate::policy::config::Workload;
 use crate::policy::secrets::SourceFile;
 use crate::protocol::denial::Denial;
-use crate::protocol::error::Context;
 use crate::protocol::guard::Guard;
 use crate::protocol::status::HistoryCoverage;
-use crate::protocol::text::{name_some, printable};
+use crate::protocol::text::name_some;
 use crate::protocol::{Error, Result};
+use crate::sandbox::Sleep;
 use crate::sandbox::spec::CANNOT_SHARE;
-use crate::sandbox::{Deferred, Sleep, Wanted};
 use crate::services::budget::StartBudget;
-use crate::sys::{self, dir};
+use crate::sys;
 use crate::workspace::activity::{Activity, Processes};
 use crate::workspace::attached::AttachedSandbox;
 use crate::workspace::changes::{ChangedPaths, Scan, Unwatched};
-use crate::workspace::config::{Progress, WorkspaceConfig};
+use crate::workspace::config::WorkspaceConfig;
 use crate::workspace::fork_files::durability;
 use crate::workspace::guards::protected::Origin;
 use crate::workspace::held::{Circumstances, Holder, listing};
 use crate::workspace::history::{Effort, History, Kept, Target, unreported};
-use crate::workspace::layers::{self, LivePolicy, PolicyState};
+use crate::workspace::layers::{LivePolicy, PolicyState};
 use crate::workspace::recorder::Recorder;
 use crate::workspace::rules::WorkspaceRules;
 use crate::workspace::session_sandbox::{Services, SessionSandbox, Started};
@@ -53,14 +51,6 @@ pub struct Findings {
     pub fault: Option<Error>,
 }
 
-/// New rules that the tracker has already taken, and the sandbox has yet to.
-struct RuleChange {
-    rules: WorkspaceRules,
-    wanted: Option<Wanted>,
-    /// The tracker's guards under the last rules.
-    before: Vec<Guard>,
-}
-
 pub struct Workspace {
     pub(super) rules: WorkspaceRules,
     pub(super) policy: LivePolicy,
@@ -71,47 +61,10 @@ pub struct Workspace {
     pub(super) sandbox: Option<AttachedSandbox>,
     /// The scan made at opening, while history has yet to be compared with it.
     pub(super) unrecorded: Option<Scan>,
-    fault: Option<Error>,
+    pub(super) fault: Option<Error>,
 }
 
 impl Workspace {
-    /// Finds every path to guard. Only `start_sandbox` may come between this and `finish_opening`.
-    pub fn open(config: WorkspaceConfig, other_workspaces: Vec<PathBuf>, progress: Progress) -> Result<Self> {
-        let state = config.state_folder();
-        dir::make_private(&state).doing("make the workspace's state folder")?;
-        let rules = WorkspaceRules::resolve(config, other_workspaces.clone())?;
-        let mut workspace = Self {
-            policy: LivePolicy::new(&rules.config),
-            tracker: GuardTracker::open(&rules)?,
-            recorder: Recorder::new(progress),
-            activity: Activity::load(&state),
-            snapshots: Snapshots::new(),
-            sandbox: None,
-            unrecorded: None,
-            fault: None,
-            rules,
-        };
-        if workspace.activity.origin() == Origin::Host && Recorder::is_complete(workspace.config()) {
-            // Only the user's own edits can be missing from history. Finding them takes every file's metadata, which
-            // a sandbox need not wait for.
-            let scan = workspace.tracker.first_scan();
-            workspace.tracker.review(&scan, Circumstances::at_rest(Origin::Host))?;
-            workspace.policy.note_examination(&workspace.rules.config, &workspace.tracker.watcher.holder)?;
-            workspace.tracker.review_git_info();
-            workspace.unrecorded = Some(scan);
-        } else {
-            workspace.examine_whole_tree()?;
-            workspace.activity.remove_file(&state)?;
-        }
-        // The examination may have held a change to the project's policy.
-        workspace.take_new_policy(&other_workspaces)?;
-        workspace.follow_shared()?;
-        if workspace.tracker.shared.has_due() {
-            workspace.sync()?;
-        }
-        Ok(workspace)
-    }
-
     /// Records the edits that the user made while the workspace was closed.
     pub fn finish_opening(&mut self) -> Result<()> {
         let Some(scan) = self.unrecorded.take() else { return Ok(()) };
@@ -142,98 +95,6 @@ impl Workspace {
 
     pub fn config(&self) -> &WorkspaceConfig {
         &self.rules.config
-    }
-
-    /// Puts in force what the policy's files now ask for, as far as a running sandbox can take it.
-    pub fn follow_policy(&mut self, other_workspaces: impl FnOnce() -> Vec<PathBuf>) -> Result<()> {
-        if self.policy.has_changed() {
-            // A command's edit of the project's file is held first.
-            self.refresh()?;
-            let taken = self.take_new_policy(&other_workspaces());
-            self.or_fault(taken)?;
-        }
-        self.follow_sockets()?;
-        if self.activity.is_alive() { self.follow_tools() } else { Ok(()) }
-    }
-
-    /// Does for a shell that stays open what is done before each command: it follows the user's settings and installs.
-    fn follow_tools(&mut self) -> Result<()> {
-        let Some(attached) = &mut self.sandbox else { return Ok(()) };
-        let shown = attached.follow_search_path(&self.rules, &self.rules.config.env);
-        let of_settings = attached.sandbox.refresh_settings();
-        let of_links = self.tracker.replace_settled_cache_links(self.recorder.progress());
-        of_settings.into_iter().chain(of_links).for_each(|notice| self.recorder.add_warning(notice));
-        self.or_fault(shown)
-    }
-
-    /// Settings that this workspace cannot have are no error: the last ones stay in force.
-    fn take_new_policy(&mut self, other_workspaces: &[PathBuf]) -> Result<()> {
-        for candidate in self.policy.read(&self.rules.config) {
-            let mut deferred = Vec::new();
-            let prepared = candidate.and_then(|mut settings| {
-                if self.sandbox.is_some() {
-                    deferred = layers::keep_fixed(&mut settings.policy, &self.config().settings.policy);
-                }
-                self.prepare_rules(settings, other_workspaces)
-            });
-            match prepared {
-                Ok(change) => {
-                    deferred.extend(change.map(|change| self.change_rules(change)).transpose()?.unwrap_or_default());
-                    self.policy.adopt(self.config().settings.clone(), deferred);
-                    return Ok(());
-                }
-                Err(error) => self.policy.reject(error),
-            }
-        }
-        Ok(())
-    }
-
-    /// Does all that can fail on account of `settings` themselves. `None` if the present rules will do.
-    fn prepare_rules(&mut self, settings: Settings, other_workspaces: &[PathBuf]) -> Result<Option<RuleChange>> {
-        if self.sandbox.is_none() && settings.policy == self.config().settings.policy {
-            self.rules.config.settings = Arc::new(settings);
-            return Ok(None);
-        }
-        self.finish_opening()?;
-        let mut rules = self.rules.with_settings(settings, other_workspaces.into())?;
-        self.tracker
-            .shared
-            .check_rules(&rules)
-            .or_else(|_| self.sync().and(self.tracker.shared.check_rules(&rules)))?;
-        let wanted =
-            self.sandbox.as_mut().map(|attached| attached.wanted_by(&mut rules, &self.rules)).transpose()?.flatten();
-        let (before, origin) = (self.tracker.guards().collect(), self.activity.origin());
-        let prepared = self.tracker.follow_rules(&rules, origin).and_then(|()| {
-            self.sandbox
-                .as_mut()
-                .zip(wanted.as_ref())
-                .map_or(Ok(()), |(attached, wanted)| attached.sandbox.reserve(wanted))
-        });
-        if prepared.is_err() {
-            let restored = self.tracker.follow_rules(&self.rules, origin);
-            self.or_fault(restored).and_then(|()| self.sync_all())?;
-        }
-        prepared.map(|()| Some(RuleChange { rules, wanted, before }))
-    }
-
-    /// Returns what has to wait for a new sandbox.
-    fn change_rules(&mut self, RuleChange { rules, wanted, before }: RuleChange) -> Result<Vec<Deferred>> {
-        let last = std::mem::replace(&mut self.rules, rules).config.settings;
-        let tracked = [before, self.tracker.guards().collect()];
-        let followed = self.sandbox.as_mut().map(|attached| attached.follow(wanted, &self.rules, tracked));
-        let followed = followed.transpose()?.unwrap_or_default();
-        let closed = name_some(followed.closed.iter().map(|path| printable(&path.to_string_lossy())));
-        if let Some(paths) = closed.filter(|_| self.activity.is_alive()) {
-            self.recorder.add_notice(format!(
-                "a process that is already running keeps what it has open, or is working in, at {paths}; `realm ps` lists them"
-            ));
-        }
-        if last.policy.history != self.config().settings.policy.history {
-            self.recorder.history().map_or(Ok(()), History::close)?;
-            self.recorder.load(&self.rules, &self.tracker.tree.root);
-        }
-        self.tracker.mark_all_changed();
-        self.sync().map(|()| followed.deferred)
     }
 
     /// Shows the host's sockets that the policy opens, which their servers make anew at each start.
@@ -356,7 +217,7 @@ impl Workspace {
     }
 
     /// Finds out which of a fork's shared folders are to be made plain. It fails if one has to be and cannot.
-    fn follow_shared(&mut self) -> Result<()> {
+    pub(super) fn follow_shared(&mut self) -> Result<()> {
         let (warning, rules) = (self.tracker.shared.follow()?, self.tracker.shared.check_rules(&self.rules));
         if !self.activity.is_alive() {
             return Ok(());
