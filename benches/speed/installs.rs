@@ -8,7 +8,7 @@ const NODE_PROJECT: &str = r#"{"private": true, "dependencies": {"eslint": "9", 
 const PYTHON_PROJECT: &str = "[project]\nname = 'a'\nversion = '1'\nrequires-python = '>=3.11'\ndependencies = ['flask', 'numpy', 'pytest', 'requests']\n";
 /// Zod's package has its sources and its tests.
 const REAL_PROJECT: &str = r#"{"private": true, "type": "module",
-    "dependencies": {"zod": "3.25.76", "typescript": "5.9.3", "vite": "6.4.6", "vitest": "3.2.7"},
+    "dependencies": {"zod": "3.25.76", "@types/node": "20.19.9", "typescript": "5.9.3", "vite": "6.4.6", "vitest": "3.2.7"},
     "scripts": {
         "build": "tsc --outDir dist --declaration --strict --skipLibCheck --target es2020 --module nodenext src/index.ts src/v4/index.ts",
         "test": "vitest run --pool threads --no-isolate src/v3"}}"#;
