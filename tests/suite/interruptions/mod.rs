@@ -8,7 +8,7 @@ mod login;
 use crate::world::*;
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use rustix::process::Signal;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -81,7 +81,7 @@ fn kill_during(operation: &dyn Operation, fault: Fault, delay: Duration) -> bool
     let later_runner = || (fault == Fault::KillRunner).then(|| world.status()["runnerPid"].as_u64())?;
     let runner = before["runnerPid"].as_u64().or_else(later_runner);
     match fault {
-        Fault::KillDaemon => signal(before["daemonPid"].as_u64().unwrap(), Signal::KILL),
+        Fault::KillDaemon => kill_and_wait(before["daemonPid"].as_u64().unwrap()),
         Fault::KillRunner if runner.is_some() => signal(runner.unwrap(), Signal::KILL),
         _ => client.kill().unwrap(),
     }
@@ -91,6 +91,13 @@ fn kill_during(operation: &dyn Operation, fault: Fault, delay: Duration) -> bool
     }
     check(operation);
     has_succeeded
+}
+
+/// A daemon that is killed in the middle of a sync takes a while to go, and a client that reaches it meanwhile fails.
+fn kill_and_wait(pid: u64) {
+    let process = pidfd_open(Pid::from_raw(pid as i32).unwrap(), PidfdFlags::empty()).unwrap();
+    signal(pid, Signal::KILL);
+    eventually("it has gone", || realm::sys::wait::is_readable(&process));
 }
 
 #[test]
