@@ -26,20 +26,19 @@ impl Bench {
         row("`realm omp-hook`", hook, "bare spawn", bare, 2.5);
         let [bwrap, exec] = medians(300, [&mut each(BWRAP), &mut each("realm exec -- true")]);
         row("warm `realm exec -- true`", exec, "bubblewrap", bwrap, 0.6);
+        let others = self.sandboxes().into_iter().filter(|(name, _)| *name != "bubblewrap").collect();
+        self.beside_peers("the same", exec, 9, others, |peer| self.try_run("small", &format!("{peer} true")));
+        if let Ok(peers) = std::env::var("REALM_TEST_PEERS") {
+            let line = format!("{peers}/node_modules/.bin/codex sandbox -- true");
+            let [codex] = medians(9, [&mut || self.try_run("small", &line)]);
+            row_without_target("the same", exec, "`codex sandbox`", codex);
+        }
         let [bwrap, run] = medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../open.json -- true")]);
         row("`realm run -- true`", run, "bubblewrap", bwrap, 2.0);
         std::fs::write(self.root.join("closed.json"), r#"{"filesystem": {}}"#).expect("a file");
         let [bwrap, closed] =
             medians(100, [&mut each(BWRAP), &mut each("realm run --settings ../closed.json -- true")]);
         row("the same, with the project read-only", closed, "bubblewrap", bwrap, 2.0);
-        self.beside_peers("warm `realm exec -- true`", exec, 9, self.sandboxes(), |peer| {
-            self.try_run("small", &format!("{peer} true"))
-        });
-        if let Ok(peers) = std::env::var("REALM_TEST_PEERS") {
-            let line = format!("{peers}/node_modules/.bin/codex sandbox -- true");
-            let [codex] = medians(9, [&mut || self.try_run("small", &line)]);
-            row_without_target("the same", exec, "`codex sandbox`", codex);
-        }
         let [bwrap, cold] = medians(21, [&mut each(BWRAP), &mut || self.cold_up("small")]);
         row("cold `realm up`, daemon start included", cold, "bubblewrap", bwrap, 5.0);
     }
