@@ -196,7 +196,9 @@ fn a_folder_is_renamed_within_out_of_and_into_a_shared_folder() {
     }
     let onto_another = format!("{RENAME}; cd node_modules; rename other bulk || ls -A . other");
     let refused = in_fork(&world, "a", &onto_another);
-    assert_eq!((&*refused.err, &*refused.out), ("Directory not empty\n", ".:\nbulk\nin\nother\n\nother:\no.js\n"));
+    // Perl first complains on a machine that lacks the locale.
+    assert!(refused.err.ends_with("Directory not empty\n"), "{refused:?}");
+    assert_eq!(refused.out, ".:\nbulk\nin\nother\n\nother:\no.js\n");
 }
 
 #[test]
