@@ -53,14 +53,13 @@ pub fn is_open_for_writing(file: &File) -> bool {
     leased.is_err_and(|error| error.raw_os_error() == Some(libc::EAGAIN)) && remote_filesystem(file).is_none()
 }
 
-/// Whether the file's content could change and its times stay, by a store to a memory map. Only the first store to a page
-/// sets them, so that holds while it is open for writing. On tmpfs even the first need not, and overlayfs hides a map.
-pub fn may_change_unstamped(file: &File) -> bool {
+/// Whether a memory map of the file can go unnoticed. On tmpfs a store to one need not set the file's times, and on overlayfs
+/// one does not count as having the file open.
+pub fn hides_memory_maps(file: &File) -> bool {
     const TMPFS: u32 = 0x0102_1994;
     const RAMFS: u32 = 0x8584_58f6;
     const OVERLAYFS: u32 = 0x794c_7630;
     rustix::fs::fstatfs(file).is_ok_and(|found| [TMPFS, RAMFS, OVERLAYFS].contains(&(found.f_type as u32)))
-        || is_open_for_writing(file)
 }
 
 /// The name of the filesystem of `file`, if its files can change without this kernel's knowledge, so that inotify does

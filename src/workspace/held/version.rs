@@ -3,12 +3,13 @@
 use crate::protocol::text::sha256;
 use crate::sys::best_effort;
 use crate::sys::dir::{self, Dir, Durability, unrooted};
-use crate::sys::file::{is_open_for_writing, may_change_unstamped};
+use crate::sys::file::{hides_memory_maps, is_open_for_writing};
 use crate::workspace::changes::is_refusal;
 use crate::workspace::metadata::Metadata;
 use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -93,8 +94,15 @@ pub fn metadata(root: &Dir, path: &Path) -> io::Result<Option<Metadata>> {
 /// A stamp that changes with any later change to the file that `found` describes, or zero if there is no such thing. Take it
 /// before the file is read.
 pub fn reliable_stamp(root: &Dir, path: &Path, found: &Metadata) -> u64 {
-    let may_be_mapped = root.file(unrooted(path)).is_ok_and(|(file, _)| may_change_unstamped(&file));
-    if may_be_mapped { 0 } else { found.settled_stamp(SystemTime::now()) }
+    match root.file(unrooted(path)) {
+        Ok((file, _)) => stamp_of_open_file(&file, is_open_for_writing(&file), found),
+        Err(_) => found.settled_stamp(SystemTime::now()),
+    }
+}
+
+/// Only the first store to a page of a memory map sets the file's times, and a map keeps the file open for writing.
+fn stamp_of_open_file(file: &File, is_open_for_writing: bool, found: &Metadata) -> u64 {
+    if is_open_for_writing || hides_memory_maps(file) { 0 } else { found.settled_stamp(SystemTime::now()) }
 }
 
 /// When the nearest folder that exists above the absolute `path` last changed.
@@ -106,10 +114,11 @@ pub fn folder_changed(root: &Dir, path: &Path) -> Option<i64> {
 /// Reads the file at the absolute `path`, through no symlink.
 pub fn read(root: &Dir, path: &Path) -> io::Result<Option<OnDisk>> {
     let Some(metadata) = metadata(root, path)? else { return Ok(None) };
-    let stamp = reliable_stamp(root, path, &metadata);
-    let read_file = || {
+    let mut stamp = metadata.settled_stamp(SystemTime::now());
+    let mut read_file = || {
         let (file, _) = root.file(unrooted(path))?;
         let (is_open, mut bytes) = (is_open_for_writing(&file), Vec::new());
+        stamp = stamp_of_open_file(&file, is_open, &metadata);
         file.take(LARGEST_KEPT + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > LARGEST_KEPT {
             return Err(io::ErrorKind::FileTooLarge.into());
