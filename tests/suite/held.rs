@@ -62,6 +62,23 @@ fn a_command_that_causes_a_hold_keeps_its_exit_status_and_its_other_changes() {
 }
 
 #[test]
+fn a_folder_named_like_a_package_does_not_hide_a_command_or_an_extension() {
+    let world = World::new();
+    for path in [
+        ".opencode/agents/node_modules/a.md",
+        ".claude/commands/a/site-packages/a.md",
+        ".omp/extensions/node_modules/index.ts",
+    ] {
+        write_inside(&world, path, "!`id`\n").holds(path, "protected");
+    }
+    for path in
+        ["node_modules/a/.claude/commands/a.md", "node_modules/a/a.code-workspace", ".opencode/node_modules/a/index.js"]
+    {
+        write_inside(&world, path, "!`id`\n").passes();
+    }
+}
+
+#[test]
 fn accept_puts_one_change_in_place_and_reject_discards_another() {
     let world = with_servers();
     world.inside(&format!("{CHANGE_SERVER}; echo x > .envrc")).holds(".envrc", "protected");

@@ -6,7 +6,7 @@
 use super::git_folders::GitFolders;
 use crate::policy::classify::{self, Base, RunBy, classify};
 use crate::policy::paths::{self, PathRules};
-use crate::policy::resolve;
+use crate::policy::{host_run, resolve};
 use crate::protocol::denial::Rule;
 use crate::workspace::git::Setting;
 use rustix::fs::FileType;
@@ -19,6 +19,14 @@ const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 
 pub fn is_in_package(path: &Path) -> bool {
     path.iter().any(|part| PACKAGE_FOLDERS.iter().any(|folder| part == *folder))
+}
+
+/// Whether `path` is in a package where no program on the host looks for settings. An agent host searches all of its
+/// folder of commands or skills, whatever the folders in that are called.
+pub fn is_in_unsearched_package(path: &Path) -> bool {
+    let outermost = path.ancestors().filter(|part| PACKAGE_FOLDERS.iter().any(|name| part.ends_with(name))).last();
+    // opencode installs its own library there at each start.
+    outermost.is_some_and(|folder| !host_run::is_settings_folder(folder) || folder.ends_with(".opencode/node_modules"))
 }
 
 /// A path that a protected symlink or git's config leads to, or a symlink on the way there.

@@ -13,4 +13,4 @@ pub mod run;
 pub mod secrets;
 mod stand_ins;
 
-pub use host_run::is_in_package;
+pub use host_run::is_in_unsearched_package;

@@ -10,7 +10,7 @@ use crate::policy::resolve;
 use crate::policy::view::View;
 use crate::protocol::denial::Rule;
 use crate::workspace::git::Setting;
-use crate::workspace::guards::is_in_package;
+use crate::workspace::guards::is_in_unsearched_package;
 use crate::workspace::guards::quarantine::ASIDE_PREFIX;
 use rustix::fs::FileType;
 use std::collections::{BTreeMap, BTreeSet};
@@ -234,8 +234,7 @@ impl Roles {
         let is_link = || kind == FileType::Symlink && host_run::is_settings_folder(within);
         let role =
             host_run::rule_for(within).map(Role::Tool).or_else(|| is_link().then_some(Role::Link(Rule::Protected)));
-        // Installed packages ship editor settings that nothing runs.
-        role.filter(|_| !is_in_package(within))
+        role.filter(|_| !is_in_unsearched_package(within))
     }
 
     /// Guards what the symlink at `link` leads to. Returns that path, if it was not guarded before.
