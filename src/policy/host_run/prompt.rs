@@ -26,14 +26,14 @@ fn commands(text: &str) -> impl Iterator<Item = &str> {
     inline.chain(after(BLOCK).map(|rest| rest.split_once("```").map_or(rest, |(command, _)| command)))
 }
 
-/// Drops the likes of `$1`, `$ARGUMENTS[0]` and `${NAME}`.
+/// Drops the likes of `$1`, `$ARGUMENTS[0]` and `${NAME}`. One can hide in another, as `$ARGUMENTS` does in `$$1ARGUMENTS`.
 fn without_placeholders(text: &str) -> String {
     let is_in_name = |c: char| c.is_alphanumeric() || "_-@:{}[]".contains(c);
     let mut pieces = text.split('$');
     let mut rest = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let after_name = piece.trim_start_matches(is_in_name);
-        if after_name.len() == piece.len() {
+        if after_name.len() == piece.len() && !piece.is_empty() {
             rest.push('$');
         }
         rest.push_str(after_name);

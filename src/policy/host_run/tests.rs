@@ -214,6 +214,7 @@ fn a_skill_of_prose_passes_and_an_inline_command_is_held() {
     held(SKILL, "", "Status: !`id`", "it has the inline command `id`, which Claude Code runs");
     held(SKILL, "", "```!\nid\n```", "`id`");
     held(SKILL, "", "!$ARGUMENTS`id`", "an empty argument");
+    held(SKILL, "", "!$$1ARGUMENTS`id`", "an empty argument");
     held(SKILL, "", "a\0 !`id`", "not UTF-8");
     passes(SKILL, "A !`id`\r\n", "B !`id`\n");
     held(SKILL, "A !`id`", "A !`id -u`", "`id -u`");
@@ -251,6 +252,8 @@ fn an_agents_front_matter_keeps_its_restrictions() {
     held(path, before, &format!("\n{before}"), "it moves the front matter");
     held(path, before, "---\nname: \"a\ntools: Read\n---\n", "not plain text");
     held(".opencode/agents/a.md", "", "---\ntools:\n  bash: true\n---\n", "`tools`");
+    held(".opencode/agents/build.md", "---\nmode: all\n---\n", "---\nmode: all\nname: other\n---\n", "`name`");
+    passes(".opencode/skills/a/SKILL.md", "", "---\nname: a\n---\n");
 }
 
 #[test]
