@@ -19,6 +19,17 @@ fn a_held_change_that_the_agent_committed_is_not_undone_by_the_next_commit_on_ei
 }
 
 #[test]
+fn marking_a_held_change_leaves_a_split_index_whole() {
+    let world = with_servers();
+    world.host("git config splitIndex.maxPercentChange 100; git config core.splitIndex true; git update-index --split-index").ok();
+
+    let commit = format!("{CHANGE_SERVER}; echo x | tee b c .envrc; git add -A; git commit -qm agents");
+    world.inside(&commit).holds(".mcp.json", "protected");
+
+    assert_eq!(world.host("git status --porcelain && git ls-files -v .mcp.json").ok(), "S .mcp.json");
+}
+
+#[test]
 fn a_commit_is_not_undone_when_a_later_version_is_the_one_that_is_held() {
     let world = with_servers();
 

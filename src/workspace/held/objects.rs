@@ -72,7 +72,9 @@ impl<'a> Repository<'a> {
             ("GIT_SHALLOW_FILE", self.common_folder.join("shallow")),
             ("GIT_INDEX_FILE", self.git_folder.join("index")),
         ];
-        self.git.without_settings(&self.work_tree, &variables, arguments, input)
+        // Git would put a new shared part of a split index in Realm's git folder, where the user's git cannot find it.
+        let arguments = [&["-c", "splitIndex.maxPercentChange=100"].map(OsStr::new), arguments].concat();
+        self.git.without_settings(&self.work_tree, &variables, &arguments, input)
     }
 
     fn own_git_folder(&self) -> std::io::Result<PathBuf> {
