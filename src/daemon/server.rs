@@ -34,6 +34,7 @@ struct Server {
 pub fn run(dirs: Dirs, idle: Duration) -> Result<()> {
     sys::process::close_inherited();
     sys::signal::reset_inherited();
+    rustix::process::chdir("/").doing("leave the caller's folder")?;
     best_effort(rustix::process::setsid(), "it fails only when run by hand from a shell");
     best_effort(sys::raise_descriptor_limit(), "the present limit serves, up to a point");
 

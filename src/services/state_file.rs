@@ -26,7 +26,12 @@ pub fn load_or_default<T: DeserializeOwned + Default>(file: &Path) -> Result<(T,
     }
 }
 
+/// A file that already says the same is left alone, since replacing one makes ext4 start writing it to the disk.
 pub fn save(file: &Path, value: impl Serialize) -> Result<()> {
+    let bytes = stored::encode(value);
+    if dir::read_head(file, bytes.len() as u64 + 1).is_some_and(|saved| saved == bytes) {
+        return Ok(());
+    }
     let made = file.parent().map_or(Ok(()), dir::make_private);
-    made.and_then(|()| dir::write_private(file, &stored::encode(value))).doing(format_args!("write {}", file.display()))
+    made.and_then(|()| dir::write_private(file, &bytes)).doing(format_args!("write {}", file.display()))
 }

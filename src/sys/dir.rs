@@ -60,8 +60,9 @@ impl Dir {
 
     /// At most the first `limit` bytes of a regular file.
     pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.file(path)?.0.take(limit).read_to_end(&mut bytes)?;
+        let (file, stat) = self.file(path)?;
+        let mut bytes = Vec::with_capacity(limit.min(stat.st_size as u64) as usize);
+        file.take(limit).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 

@@ -1,4 +1,7 @@
-//! Sharing work on many items out among threads.
+//! Sharing work out among threads.
+
+use std::panic::resume_unwind;
+use std::thread::ScopedJoinHandle;
 
 /// Fewer items than this are not worth starting threads for.
 const PARALLEL_FROM: usize = 256;
@@ -19,10 +22,19 @@ pub fn share_out<T: Sync, R: Send>(items: &[T], work: impl Fn(&[T]) -> Vec<R> + 
         let mut results = work(own);
         for other in others {
             results.extend(match other {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
                 Err(part_with_no_thread) => work(part_with_no_thread),
             });
         }
         results
+    })
+}
+
+/// Does `own` on this thread, and `other` on another at the same time.
+pub fn both<A, B: Send>(own: impl FnOnce() -> A, other: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, &other);
+        let join = |thread: ScopedJoinHandle<'_, B>| thread.join().unwrap_or_else(|panic| resume_unwind(panic));
+        (own(), thread.map_or_else(|_| other(), join))
     })
 }

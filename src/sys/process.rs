@@ -3,8 +3,10 @@
 use super::check;
 use rustix::process::{DumpableBehavior, Pid, PidfdFlags, WaitOptions, WaitStatus};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
 
 pub fn has_threads() -> io::Result<bool> {
     // The kernel counts a process's threads in the links of this folder, beside `.` and `..`.
@@ -92,7 +94,14 @@ pub fn processes() -> impl Iterator<Item = Pid> {
 
 /// The text of a file in `/proc/PID`.
 pub fn read_proc(pid: Pid, name: &str) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}"))?).into())
+    read_proc_file(format!("/proc/{pid}/{name}").as_ref())
+}
+
+/// Such a file has no size, so `fs::read` would take it in many small pieces.
+pub fn read_proc_file(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(4 << 10);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 /// The rest of the first line of `text` that starts with `label`, as in `/proc/PID/status`. Empty if there is none.

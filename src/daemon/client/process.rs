@@ -33,7 +33,6 @@ pub fn spawn(dirs: &Dirs, env: &Env, deadline: Instant) -> Result<()> {
         .arg("daemon")
         .env_clear()
         .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, env.get(name)?))))
-        .current_dir("/")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(open_log(dirs)?)

@@ -15,7 +15,7 @@ use crate::sandbox::backend::SystemSource;
 use crate::sandbox::layout::{Content, Layout, Permission, Unlisted};
 use crate::sandbox::paths::{EGRESS_FOLDER, SYSTEM_FOLDERS};
 use crate::sandbox::spec::{UserContext, WorkspaceOnly};
-use crate::sys::dir;
+use crate::sys::{dir, parallel};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -26,6 +26,16 @@ const HOME_ENTRIES: usize = 2_000;
 
 /// The guards inside the workspace are not part of it. The workspace's own watcher chooses those.
 pub fn layout(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: SystemSource) -> Result<Layout> {
+    if !rustix::process::geteuid().is_root() {
+        return for_any_user(user, request, system);
+    }
+    let (layout, in_etc) = parallel::both(|| for_any_user(user, request, system), private_files_in_etc);
+    let mut layout = layout?;
+    layout.guards.extend(in_etc?);
+    Ok(layout)
+}
+
+fn for_any_user(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: SystemSource) -> Result<Layout> {
     let (rules, home) = (user.rules, real(&user.dirs.home));
     let workspace = rules.view.shown_at.as_path();
     let private_home = private_home(&real(&user.dirs.of_workspace(&rules.workspace)));
@@ -75,9 +85,6 @@ pub fn layout(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: System
 
     restrictions::apply(&mut layout, user, Some(workspace))?;
     restrictions::reserve_denied_paths(&mut layout, rules);
-    if rustix::process::geteuid().is_root() {
-        layout.guards.extend(private_files_in_etc()?);
-    }
     Ok(layout)
 }
 

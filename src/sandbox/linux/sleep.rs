@@ -1,7 +1,7 @@
 //! Proof that no process in a sandbox has run between two moments. It rests on the scheduler's counts, which a process
 //! cannot set, and can change only by running.
 
-use crate::sys::process::{proc_field, read_proc, stat_field};
+use crate::sys::process::{proc_field, read_proc, read_proc_file, stat_field};
 use rustix::process::Pid;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ impl Sleep {
             let (name, path) = process.map(|entry| (entry.file_name(), entry.path())).ok()?;
             if name == *runners_name {
                 // A process that has come and gone shows only here.
-                let stat = std::fs::read_to_string(path.join("stat")).ok()?;
+                let stat = read_proc_file(&path.join("stat")).ok()?;
                 threads.push((path, stat_field(&stat, REAPED_FAULTS_FIELD)?.into()));
             } else if name.as_encoded_bytes().iter().all(u8::is_ascii_digit) {
                 for thread in std::fs::read_dir(path.join("task")).ok()? {
@@ -63,10 +63,9 @@ impl Sleep {
 
 fn counts_if_asleep(thread: &Path) -> Option<String> {
     // The kernel escapes line ends in the name, so no line here is the process's own text.
-    let status = String::from_utf8_lossy(&std::fs::read(thread.join("status")).ok()?).into_owned();
+    let status = read_proc_file(&thread.join("status")).ok()?;
     let field = |label: &str| status.lines().find_map(|line| line.strip_prefix(label)).map(str::trim);
     let switches = [field("voluntary_ctxt_switches:")?, field("nonvoluntary_ctxt_switches:")?].join(" ");
-    let time =
-        field("State:")?.starts_with(['S', 'T', 'Z']).then(|| std::fs::read_to_string(thread.join("schedstat")))?;
+    let time = field("State:")?.starts_with(['S', 'T', 'Z']).then(|| read_proc_file(&thread.join("schedstat")))?;
     Some(format!("{switches} {}", time.ok()?))
 }

@@ -5,7 +5,7 @@ use super::runner::command_of;
 use super::sleep::REAPED_FAULTS_FIELD;
 use crate::protocol::ids::CallId;
 use crate::sys::cpu_clock;
-use crate::sys::process::{proc_field, read_proc, stat_field};
+use crate::sys::process::{proc_field, read_proc, read_proc_file, stat_field};
 use rustix::process::Pid;
 use rustix::time::ClockId;
 use std::collections::BTreeMap;
@@ -173,7 +173,7 @@ impl LaterWrites {
 
 /// `folder` is that of a process or a thread in `/proc`.
 fn disk_bytes_in(folder: &Path) -> u64 {
-    let io = std::fs::read_to_string(folder.join("io")).unwrap_or_default();
+    let io = read_proc_file(&folder.join("io")).unwrap_or_default();
     proc_field(&io, "write_bytes:").parse().unwrap_or(0)
 }
 
@@ -221,7 +221,7 @@ fn reaped_faults(pid: Pid) -> Option<u64> {
 pub(super) fn children(pid: Pid) -> Option<Vec<Pid>> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
     let lists: Vec<String> =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+        threads.filter_map(|thread| read_proc_file(&thread.path().join("children")).ok()).collect();
     let pids = lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
     (!lists.is_empty()).then(|| pids.collect())
 }
