@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 use rustix::stdio::stdin;
 use rustix::termios::LocalModes;
+use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -45,8 +46,8 @@ pub struct InputRelay {
     /// A copy of the command's end of the pipe, kept to ask how much the command has left unread.
     command_end: Option<OwnedFd>,
     mode: InputMode,
-    /// Read from standard input, and not yet written.
-    unsent: Vec<u8>,
+    /// Read from standard input, and not yet written. A command takes it from the front, a little at a time.
+    unsent: VecDeque<u8>,
 }
 
 impl InputRelay {
@@ -67,12 +68,13 @@ impl InputRelay {
             // A pipe of one page becomes writable exactly when the command has emptied it.
             rustix::pipe::fcntl_setpipe_size(&write, PAGE)?;
         }
-        let relay = Self { destination: Some(write), command_end: Some(read.try_clone()?), mode, unsent: Vec::new() };
+        let relay =
+            Self { destination: Some(write), command_end: Some(read.try_clone()?), mode, unsent: VecDeque::new() };
         Ok(Some((relay, read)))
     }
 
     pub fn pty(pty_master: OwnedFd) -> Self {
-        Self { destination: Some(pty_master), command_end: None, mode: InputMode::Pty, unsent: Vec::new() }
+        Self { destination: Some(pty_master), command_end: None, mode: InputMode::Pty, unsent: VecDeque::new() }
     }
 
     /// What to wait for before calling `advance`; or else when to call this again.
@@ -119,15 +121,13 @@ impl InputRelay {
             InputMode::SharedTerminal if self.unsent.is_empty() && !may_read_terminal() => {}
             InputMode::Bulk | InputMode::SharedTerminal | InputMode::Pty => {
                 if self.unsent.is_empty() {
-                    self.unsent.reserve(CHUNK);
-                    nonzero(rustix::io::read(stdin(), rustix::buffer::spare_capacity(&mut self.unsent))?)?;
-                    if matches!(self.mode, InputMode::Pty)
-                        && let Some(other) = rewrite(&self.unsent)
-                    {
-                        self.unsent = other;
-                    }
+                    let mut read = Vec::from(std::mem::take(&mut self.unsent));
+                    read.reserve(CHUNK);
+                    nonzero(rustix::io::read(stdin(), rustix::buffer::spare_capacity(&mut read))?)?;
+                    let rewritten = matches!(self.mode, InputMode::Pty).then(|| rewrite(&read)).flatten();
+                    self.unsent = rewritten.unwrap_or(read).into();
                 }
-                let written = rustix::io::write(destination, &self.unsent)?;
+                let written = rustix::io::write(destination, self.unsent.as_slices().0)?;
                 self.unsent.drain(..written);
             }
         }
