@@ -113,7 +113,7 @@ fn where_either_side_could_have_made_a_change_history_says_so_and_both_choices_r
     assert!(world.realm(&["undo", "--dry-run"]).err.contains("either you or a background process changed them: mine"));
     let taken_back = world.realm(&["undo", "--background"]);
     assert!(
-        taken_back.err.contains("either you or the sandbox changed mine") && world.read("mine") == "old",
+        taken_back.err.contains("if you saved mine while that command ran") && world.read("mine") == "old",
         "{taken_back:?}"
     );
     world.realm(&["undo"]).ok();

@@ -28,14 +28,22 @@ pub fn up(invocation: &Invocation) -> Result<()> {
 }
 
 pub fn down(invocation: &Invocation) -> Result<()> {
-    show(invocation, &end_session(invocation)?);
+    show_stopped(invocation, end_session(invocation)?);
     Ok(())
 }
 
 pub fn down_all(invocation: &Invocation) -> Result<()> {
     end_all_sessions(invocation)?;
-    show(invocation, &stored_status(invocation));
+    show_stopped(invocation, stored_status(invocation));
     Ok(())
+}
+
+/// Whoever has just stopped the realm needs no advice on how to start it.
+fn show_stopped(invocation: &Invocation, mut status: Status) {
+    if status.state == State::Unbound && status.cause.is_none() && !invocation.json {
+        status.reason = Some("stopped".into());
+    }
+    show(invocation, &status);
 }
 
 /// Ends this workspace's session, or clears its record of a failed one. Returns the status afterwards.

@@ -9,8 +9,9 @@ use crate::frontends::{Invocation, print};
 use crate::policy::hosts::AllowRule;
 use crate::policy::resolve::{real, tidy};
 use crate::policy::secrets::{CommandLine, Secret, Source};
-use crate::protocol::control::{Request, Scope, SecretRequest};
+use crate::protocol::control::{ProcessRequest, Request, Scope, SecretRequest};
 use crate::protocol::error::Context;
+use crate::protocol::results::ProcessList;
 use crate::protocol::text::printable;
 use crate::protocol::{Code, Result, to_json};
 use crate::services::audit::redact::finds_secret;
@@ -64,7 +65,8 @@ fn add(invocation: &Invocation, args: SecretArgs) -> Result<(SecretsResult, Vec<
             print::notice(format_args!("{} has no value yet: {} {why}", secret.name, secret.from));
         }
     }
-    if status.state.is_live() {
+    let running = || invocation.ask::<ProcessList>(Request::Processes(ProcessRequest::List));
+    if status.state.is_live() && running().is_ok_and(|list| !list.processes.is_empty()) {
         print::notice("a program that is already running inside must be started again to use it");
     }
     let added = result.secrets.iter().filter(|listed| listed.name == secret.name);

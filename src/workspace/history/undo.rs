@@ -80,8 +80,8 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
     }
     reversal.changes = nets.into_iter().filter(|net| net.is_chosen).map(|net| net.change).collect();
     if let Some(names) = remarks.uncertain.names().filter(|_| !reversal.changes.is_empty()) {
-        let way_back = if undo.dry_run { "" } else { "; run `realm undo` again to bring those changes back" };
-        reversal.notes.push(format!("either you or the sandbox changed {names}{way_back}"));
+        let outcome = if undo.dry_run { "would go too" } else { "went too; `realm undo` again brings it all back" };
+        reversal.notes.push(format!("if you saved {names} while that command ran, your edit {outcome}"));
     }
     Ok(reversal)
 }
