@@ -22,23 +22,40 @@ pub struct FolderCopier<'a> {
     scrubber: &'a Scrubber<'a>,
     home: &'a mut PrivateHome,
     root: Dir,
-    /// The real paths of the folders that are being copied, by which a circle of symlinks is noticed.
+    /// The real paths of the folders that are being listed, by which a circle of symlinks is noticed.
     open: Vec<PathBuf>,
-    files: usize,
+    /// They are listed first, so that a profile that is over a limit is refused before anything is copied.
+    files: Vec<ListedFile>,
     bytes: u64,
     /// Each path that was not copied, with why.
-    pub left_out: Vec<String>,
+    left_out: Vec<String>,
+}
+
+struct ListedFile {
+    from: PathBuf,
+    to: String,
+    stat: Stat,
 }
 
 impl<'a> FolderCopier<'a> {
     pub fn new(host: &'a HostFiles<'a>, scrubber: &'a Scrubber<'a>, home: &'a mut PrivateHome, root: Dir) -> Self {
-        Self { host, scrubber, home, root, open: Vec::new(), files: 0, bytes: 0, left_out: Vec::new() }
+        Self { host, scrubber, home, root, open: Vec::new(), files: Vec::new(), bytes: 0, left_out: Vec::new() }
     }
 
-    /// Copies what is at `from`, if anything, to the path `to` in the private home. Symlinks are followed.
-    pub fn copy(&mut self, from: &Path, to: &str) -> Result<()> {
+    /// Copies all that has been added. Returns each path that was left out, with why.
+    pub fn copy(mut self) -> Result<Vec<String>> {
+        for ListedFile { from, to, stat } in std::mem::take(&mut self.files) {
+            if !self.home.has_written(&to) {
+                self.copy_file(&from, &to, &stat)?;
+            }
+        }
+        Ok(self.left_out)
+    }
+
+    /// Adds what is at `from`, if anything, for the path `to` in the private home. Symlinks are followed.
+    pub fn add(&mut self, from: &Path, to: &str) -> Result<()> {
         match self.host.resolve(from) {
-            Some(real) => self.copy_real(&real, to),
+            Some(real) => self.add_real(&real, to),
             None => self.leave_out(to, "it is behind a symlink that an agent could change"),
         }
     }
@@ -48,7 +65,7 @@ impl<'a> FolderCopier<'a> {
         Ok(())
     }
 
-    fn copy_real(&mut self, from: &Path, to: &str) -> Result<()> {
+    fn add_real(&mut self, from: &Path, to: &str) -> Result<()> {
         let Some(stat) = self.root.stat(unrooted(from)).ok().filter(|_| !self.home.has_written(to)) else {
             return Ok(());
         };
@@ -59,13 +76,13 @@ impl<'a> FolderCopier<'a> {
                 self.leave_out(to, "a credential")
             }
             FileType::Directory if self.open.len() >= TREE_DEPTH => self.leave_out(to, "too deep"),
-            FileType::Directory if !self.open.iter().any(|open| open == from) => self.copy_folder(from, to),
-            FileType::RegularFile => self.copy_file(from, to, &stat),
+            FileType::Directory if !self.open.iter().any(|open| open == from) => self.add_folder(from, to),
+            FileType::RegularFile => self.add_file(from, to, stat),
             _ => Ok(()),
         }
     }
 
-    fn copy_folder(&mut self, from: &Path, to: &str) -> Result<()> {
+    fn add_folder(&mut self, from: &Path, to: &str) -> Result<()> {
         let entries = match self.root.dir(unrooted(from)).and_then(|folder| folder.entries()) {
             Ok(entries) => entries,
             Err(error) => return self.leave_out(to, &plain(&error)),
@@ -74,24 +91,29 @@ impl<'a> FolderCopier<'a> {
         // A plugin's own repository is large, and its remote may have a token in it.
         for (name, kind, _) in entries.into_iter().filter(|(name, ..)| name != ".git") {
             let (from, to) = (from.join(&name), format!("{to}/{}", name.to_string_lossy()));
-            if kind == FileType::Symlink { self.copy(&from, &to)? } else { self.copy_real(&from, &to)? }
+            if kind == FileType::Symlink { self.add(&from, &to)? } else { self.add_real(&from, &to)? }
         }
         self.open.pop();
         Ok(())
     }
 
-    fn copy_file(&mut self, from: &Path, to: &str, stat: &Stat) -> Result<()> {
+    fn add_file(&mut self, from: &Path, to: &str, stat: Stat) -> Result<()> {
         if stat.st_size as u64 > COPIED_FILE_BYTES {
             return self.leave_out(to, &format!("over {}", size(COPIED_FILE_BYTES)));
         }
-        (self.files, self.bytes) = (self.files + 1, self.bytes + stat.st_size as u64);
-        if self.files > COPIED_FILES || self.bytes > COPIED_BYTES {
+        self.bytes += stat.st_size as u64;
+        self.files.push(ListedFile { from: from.into(), to: to.into(), stat });
+        if self.files.len() > COPIED_FILES || self.bytes > COPIED_BYTES {
             let error = Code::LimitExceeded.with(format_args!(
                 "at ~/{to}, the profile copies over {COPIED_FILES} files or {}",
                 size(COPIED_BYTES)
             ));
             return Err(error.fix("name the largest folders in the profile's `neverCopy`"));
         }
+        Ok(())
+    }
+
+    fn copy_file(&mut self, from: &Path, to: &str, stat: &Stat) -> Result<()> {
         if self.home.keep_if_current(to, Stamp::of(stat)) {
             return Ok(());
         }

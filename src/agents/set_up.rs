@@ -252,8 +252,8 @@ impl Preparation<'_> {
         others
             .iter()
             .chain(&named.scripts)
-            .try_for_each(|path| copier.copy(&host.locate(path), &host.locate_copy(path)))?;
-        let left_out = copier.left_out;
+            .try_for_each(|path| copier.add(&host.locate(path), &host.locate_copy(path)))?;
+        let left_out = copier.copy()?;
         self.explain(&mut home, left_out, named.others);
         self.notices.extend(home.finish()?);
         Ok(())

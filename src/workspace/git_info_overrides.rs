@@ -9,13 +9,13 @@ use super::git_settings::stand_ins::FILTER;
 use super::guards::secrets::{Secrets, nearest_work_tree};
 use super::held::Repository;
 use super::metadata::stamp_of;
+use super::untold::Untold;
 use crate::policy::classify::is_dotenv;
 use crate::policy::resolve::is_inside_any;
 use crate::protocol::denial::Rule;
 use crate::protocol::error::{Context, plain};
 use crate::protocol::guard::{Action, Guard};
 use crate::protocol::limits::{COVERED_REPOSITORIES, FILESYSTEM_ANSWER, STAND_IN_SOURCE_BYTES};
-use crate::protocol::text::printable;
 use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir, unrooted};
 use rustix::fs::{Mode, OFlags};
@@ -47,8 +47,8 @@ pub struct GitInfoOverrides {
     indexes: BTreeMap<PathBuf, u64>,
     /// The files for which an index has the stand-in's size, each with its work tree.
     with_stand_in_size: BTreeMap<PathBuf, PathBuf>,
-    /// The work trees that could not be covered, each with its notice until the user has been told.
-    failures: BTreeMap<PathBuf, Option<String>>,
+    /// The work trees that could not be covered.
+    failures: Untold,
 }
 
 impl GitInfoOverrides {
@@ -62,7 +62,7 @@ impl GitInfoOverrides {
             guards: BTreeMap::new(),
             indexes: BTreeMap::new(),
             with_stand_in_size: BTreeMap::new(),
-            failures: BTreeMap::new(),
+            failures: Untold::default(),
         })
     }
 
@@ -71,7 +71,8 @@ impl GitInfoOverrides {
     }
 
     pub fn take_notices(&mut self) -> Vec<String> {
-        self.failures.values_mut().filter_map(Option::take).collect()
+        self.failures
+            .take(|names, why| format!("git inside may fail over a hidden file, or add its stand-in: {names}: {why}"))
     }
 
     /// Whether `changed`, or a change to an index, calls for a `review` although the same files are hidden.
@@ -95,8 +96,8 @@ impl GitInfoOverrides {
         let mut lines: BTreeMap<PathBuf, String> = BTreeMap::new();
         for (place, (top, hidden)) in by_work_tree.into_iter().enumerate() {
             match place {
-                COVERED_REPOSITORIES.. => self.note_failure(top, "there are too many repositories"),
-                _ if start.elapsed() > FILESYSTEM_ANSWER => self.note_failure(top, "git took too long"),
+                COVERED_REPOSITORIES.. => self.failures.add(top, "there are too many repositories"),
+                _ if start.elapsed() > FILESYSTEM_ANSWER => self.failures.add(top, "git took too long"),
                 _ => self.add_lines(top, &hidden, &mut lines),
             }
         }
@@ -113,7 +114,7 @@ impl GitInfoOverrides {
                     let action = Action::StandIn { text: format!("{users}\n{lines}"), is_executable: false };
                     self.guards.insert(file.clone(), Guard::new(&file, action, Rule::Credential));
                 }
-                Err(error) => self.note_failure(&file, &plain(&error)),
+                Err(error) => self.failures.add(&file, &plain(&error)),
             }
         }
         guards.extend(self.guards.values().cloned());
@@ -129,11 +130,6 @@ impl GitInfoOverrides {
             let entry = is_shown.then(|| IndexEntry::read(&repository, path)).flatten();
             entry.is_some_and(|entry| entry.size != 0 && !entry.forget_size(&repository))
         });
-    }
-
-    fn note_failure(&mut self, path: &Path, why: &str) {
-        let notice = format!("git inside may fail over a hidden file, or add its stand-in: {}: {why}", path.display());
-        self.failures.entry(path.into()).or_insert_with(|| Some(printable(&notice)));
     }
 
     /// Adds to `lines`, by file, those that the `hidden` files of the work tree at `top` need.

@@ -43,6 +43,7 @@ mod tool_settings;
 pub mod tools;
 mod tracker;
 mod turn;
+mod untold;
 pub mod view;
 pub mod watch_commands;
 mod worktree_folders;

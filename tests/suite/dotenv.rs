@@ -139,7 +139,7 @@ fn a_link_gets_no_stand_in_made_from_another_kind_of_secret() {
 fn a_file_that_is_binary_or_too_large_is_hidden_until_it_is_not() {
     let world = with_dotenv().up();
     world.write(".env", &DOTENV.repeat(2_000));
-    world.inside("cat .env").fails_with("has no stand-in, since it is over 128").fails_with("rule credential");
+    world.inside("cat .env").fails_with("no stand-in, since it is over 128.0 KiB: .env").fails_with("rule credential");
     world.write(".env", "PORT=1\n\0\0\0");
     world.inside("cat .env").fails_with("rule credential");
     world.write(".env", DOTENV);

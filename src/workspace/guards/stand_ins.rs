@@ -3,8 +3,9 @@
 use crate::policy::dotenv;
 use crate::protocol::guard::Action;
 use crate::protocol::limits::{STAND_IN_SOURCE_BYTES, STAND_INS_BYTES};
-use crate::protocol::text::{printable, size};
+use crate::protocol::text::size;
 use crate::sys::dir::Dir;
+use crate::workspace::untold::Untold;
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -14,8 +15,9 @@ use std::path::{Path, PathBuf};
 pub struct StandIns {
     /// The length of each stand-in's text.
     lengths: BTreeMap<PathBuf, usize>,
-    /// The files that are past a limit, each with its notice until the user has been told.
-    refused: BTreeMap<PathBuf, Option<String>>,
+    total_length: usize,
+    /// The files that are past a limit.
+    refused: Untold,
 }
 
 impl StandIns {
@@ -25,27 +27,25 @@ impl StandIns {
         let ((file, stat), mut content) = (root.file(path).ok()?, Vec::new());
         file.take(STAND_IN_SOURCE_BYTES + 1).read_to_end(&mut content).ok()?;
         if content.len() as u64 > STAND_IN_SOURCE_BYTES {
-            return self.refuse(path, &format!("it is over {}", size(STAND_IN_SOURCE_BYTES)));
+            self.refused.add(path, &format!("it is over {}", size(STAND_IN_SOURCE_BYTES)));
+            return None;
+        }
+        // A stand-in is about as long as its file, and making one is the slow part.
+        if self.total_length + content.len() > STAND_INS_BYTES {
+            self.refused.add(path, &format!("the stand-ins would be over {}", size(STAND_INS_BYTES as u64)));
+            return None;
         }
         let text = dotenv::stand_in(&content, bound_keys)?;
-        if self.lengths.values().sum::<usize>() + text.len() > STAND_INS_BYTES {
-            return self.refuse(path, &format!("the stand-ins would be over {}", size(STAND_INS_BYTES as u64)));
-        }
+        self.total_length += text.len();
         self.lengths.insert(path.into(), text.len());
         Some(Action::StandIn { text, is_executable: stat.st_mode & 0o100 != 0 })
     }
 
     pub fn remove(&mut self, path: &Path) {
-        self.lengths.remove(path);
+        self.total_length -= self.lengths.remove(path).unwrap_or(0);
     }
 
     pub fn take_notices(&mut self) -> Vec<String> {
-        self.refused.values_mut().filter_map(Option::take).collect()
-    }
-
-    fn refuse(&mut self, path: &Path, why: &str) -> Option<Action> {
-        let notice = printable(&format!("{} is hidden and has no stand-in, since {why}", path.display()));
-        self.refused.entry(path.into()).or_insert(Some(notice));
-        None
+        self.refused.take(|names, why| format!("hidden with no stand-in, since {why}: {names}"))
     }
 }

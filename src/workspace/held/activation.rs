@@ -54,11 +54,13 @@ pub fn of(holder: &mut Holder, path: &Path, content: &Content) -> Activation {
             continue;
         };
         unread.extend(named_by(context, &mut roles, (&next, &content), role.rule()));
-        if !(Provenance { context, ledger, commits }).comes_from_commits(&next, &content) {
-            files.insert(next, content);
-        }
+        files.insert(next, content);
     }
-    Activation { files, gives_git_a_hook, is_over_limit: reached.len() > MAX_ACTIVATED }
+    // Git is asked about each file, which is wasted on a change that cannot be accepted.
+    let is_over_limit = reached.len() > MAX_ACTIVATED;
+    let mut provenance = Provenance { context, ledger, commits };
+    files.retain(|path, content| is_over_limit || !provenance.comes_from_commits(path, content));
+    Activation { files, gives_git_a_hook, is_over_limit }
 }
 
 /// The files and folders in the workspace to which one file leads a program. `rule` says whether that program is git.
