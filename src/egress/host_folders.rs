@@ -3,7 +3,7 @@
 use crate::policy::resolve::{self, is_inside_any};
 use crate::protocol::control::Env;
 use crate::protocol::limits::SETTINGS_FILE_BYTES;
-use crate::protocol::text::OsText;
+use crate::protocol::text::{OsText, size};
 use crate::sys::dir::{Dir, unrooted};
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -24,7 +24,11 @@ impl HostFolders {
         let resolved = resolve::resolve(path, &self.untrusted);
         let resolved =
             resolved.ok_or_else(|| io::Error::other("it lies behind a symlink that an agent could change"))?;
-        Dir::open(Path::new("/"))?.read(unrooted(&resolved.path), SETTINGS_FILE_BYTES)
+        let content = Dir::open(Path::new("/"))?.read(unrooted(&resolved.path), SETTINGS_FILE_BYTES + 1)?;
+        match content.len() as u64 > SETTINGS_FILE_BYTES {
+            true => Err(io::Error::other(format!("it is over {}", size(SETTINGS_FILE_BYTES)))),
+            false => Ok(content),
+        }
     }
 
     /// Whether `path` leads to nothing that an agent can write.
