@@ -1,4 +1,6 @@
-//! The other sandboxes, each set up to write the current folder and a throwaway home, with no network.
+//! The other sandboxes, each set up to write the current folder, with no network.
+//!
+//! All but nono may write `/tmp` too. Bubblewrap reads the caller's home, and the others have a throwaway one.
 
 use crate::{Bench, medians, row_without_target, timed};
 use serde_json::json;
