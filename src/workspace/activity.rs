@@ -52,11 +52,20 @@ struct Stint {
     started: Instant,
     ended: Option<Instant>,
     turn: Option<Turn>,
+    /// True once another actor has begun while this one ran.
+    is_overtaken: bool,
+    /// True for a dev server or the like that runs beside the work. History then treats it as a job.
+    is_bystander: bool,
 }
 
 impl Stint {
     fn is_foreground(&self) -> bool {
         !matches!(self.actor, Actor::Job(_))
+    }
+
+    /// The kind of its entries in history.
+    fn kind(&self) -> Kind {
+        if self.is_foreground() && !self.is_bystander { Kind::Call } else { Kind::Background }
     }
 
     fn is_brief(&self) -> bool {
@@ -78,7 +87,7 @@ impl Stint {
             |label: &str, uncertain| Cause { group: Some(self.group), uncertain, ..Cause::new(Kind::Call, label) };
         match &self.turn {
             Some(turn) => call(&turn.label(self.label()), turn.has_call_longer_than(BRIEF)),
-            None if self.is_foreground() => call(self.label(), !self.is_brief()),
+            None if self.kind() == Kind::Call => call(self.label(), !self.is_brief()),
             None => Cause::new(Kind::Background, self.label()),
         }
     }
@@ -150,7 +159,10 @@ impl Activity {
     pub fn begin(&mut self, id: CallId, actor: Actor) -> Result<()> {
         self.mark_busy()?;
         let (group, started) = (GroupId::fresh(), Instant::now());
-        self.running.insert(id, Stint { id, actor, group, started, ended: None, turn: None });
+        self.running.values_mut().for_each(|earlier| earlier.is_overtaken = true);
+        let (is_overtaken, is_bystander) = (false, false);
+        self.running
+            .insert(id, Stint { id, actor, group, started, ended: None, turn: None, is_overtaken, is_bystander });
         self.save_cause();
         Ok(())
     }
@@ -230,6 +242,21 @@ impl Activity {
         }
     }
 
+    /// Finds the commands that only watch files while an agent or a later call does the work, as `vitest --watch` does.
+    /// A watcher writes at each of the user's saves, which would make that save the last thing to undo.
+    pub fn find_bystanders(&mut self, is_watcher: impl Fn(CallId) -> bool) {
+        let has_turn = self.running.values().any(|stint| stint.turn.is_some());
+        for stint in self.running.values_mut() {
+            let is_beside_work = match stint.actor {
+                Actor::Call(_) => has_turn || stint.is_overtaken,
+                // An agent with no hooks may run in a shell, and watch files too.
+                Actor::Shell(_) => has_turn,
+                Actor::Tool(_) | Actor::Agent(_) | Actor::Job(_) => false,
+            };
+            stint.is_bystander = is_beside_work && is_watcher(stint.id);
+        }
+    }
+
     /// Who may have made the changes that have not been examined yet.
     pub fn origin(&self) -> Origin {
         let is_empty =
@@ -272,13 +299,13 @@ impl Activity {
         let mut all = self.ended.iter().chain(self.running.values());
         match command.filter(|id| *id != CallId::VM) {
             Some(id) => all.find(|stint| stint.id == id),
-            None => all.max_by_key(|stint| (stint.is_foreground(), stint.ended.is_some(), stint.id)),
+            None => all.max_by_key(|stint| (stint.kind(), stint.ended.is_some(), stint.id)),
         }
     }
 
     /// The kind of `cause_of(command)`, for a command that was seen to run.
     pub fn kind_of(&self, command: Option<CallId>) -> Kind {
-        if self.stint(command).is_some_and(Stint::is_foreground) { Kind::Call } else { Kind::Background }
+        self.stint(command).map_or(Kind::Background, Stint::kind)
     }
 
     /// Whether every tool call that the agent `id` has open, and there is one, does its work in a process of its own.

@@ -191,7 +191,7 @@ impl Recorder {
     }
 
     /// Records what `scan` shows to have changed. It fails only when the progress callback abandons the work.
-    pub fn record(&mut self, tracker: &mut GuardTracker, activity: &Activity, scan: Scan) -> Result<Recorded> {
+    pub fn record(&mut self, tracker: &mut GuardTracker, activity: &mut Activity, scan: Scan) -> Result<Recorded> {
         let Ok(history) = &mut self.history else { return Ok(Recorded::default()) };
         let progress = |done, total| (self.progress)(format_args!("recording history: {done} of {total} files"));
         let source = Source { tree: &tracker.tree, secrets: &tracker.secrets, progress: &progress };
@@ -207,6 +207,9 @@ impl Recorder {
             history.undoing().separate_later_changes(claims, &mut found);
         }
         let Self { timeline, disk_writes, host_writes, .. } = self;
+        if !found.is_empty() {
+            activity.find_bystanders(|command| timeline.is_watcher(Some(command)));
+        }
         let (tree, protected, claims) = (&tracker.tree, &tracker.protected, self.claims.take());
         let attribution =
             Attribution { tree, protected, activity, timeline, disk_writes, host_writes, claims: claims.as_ref() };

@@ -259,6 +259,26 @@ fn the_agents_hosts_and_secrets_are_its_own_and_end_with_it() {
 }
 
 #[test]
+fn a_watcher_that_writes_gets_neither_the_agents_change_nor_the_place_of_its_turn() {
+    let world = with_profile(World::with_repository(), json!({}));
+    if is_on_image() || lacks(&["node"]) {
+        return;
+    }
+    let mut open = OpenAgent::start(&world);
+    let _watcher = Server::start(world.command(&crate::long_lived::CACHING_WATCHER));
+    open.hook("UserPromptSubmit", json!({"prompt": "make one"}));
+    open.tool("nap; (echo 1 > one); nap");
+    open.hook("Stop", json!({}));
+    world.write("mine", "saved");
+
+    let diff = world.realm(&["diff", "--stat"]);
+    let undone = world.realm(&["undo"]);
+
+    assert!(world.has("mine") && !world.has("one"), "{undone:?}");
+    assert!(diff.err.contains("edits of yours: mine") || diff.err.contains("outside the realm: mine"), "{diff:?}");
+}
+
+#[test]
 fn undo_takes_back_the_last_turn_and_keeps_what_the_user_saved_meanwhile() {
     let world = with_profile(World::with_repository(), json!({}));
     let mut open = OpenAgent::start(&world);

@@ -167,6 +167,30 @@ fn a_vetted_write_is_the_tools_only_if_it_happened_as_announced() {
     assert_eq!(world.host("cat rejected both").ok(), "mine\nnew, mine");
 }
 
+/// As a test runner does, it watches files and writes a cache.
+pub const CACHING_WATCHER: [&str; 5] = [
+    "exec",
+    "--",
+    "node",
+    "-e",
+    "fs.watch('.', () => {}); setInterval(() => fs.writeFileSync(os.homedir() + '/.cache' + Date.now(), 'a'), 10); console.log()",
+];
+
+#[test]
+fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later_call() {
+    let world = World::new();
+    if is_on_image() || lacks(&["node"]) {
+        return;
+    }
+    let _watcher = Server::start(world.command(&CACHING_WATCHER));
+    assert!(world.call("write", json!({"path": "theirs", "content": "a"})).get("error").is_none());
+
+    snapshot_of(&world, || world.write("mine", "saved"));
+
+    let undone = world.realm(&["undo"]);
+    assert!(world.has("mine") && !world.has("theirs"), "{undone:?}");
+}
+
 #[test]
 fn a_deletion_that_only_woke_a_watcher_is_kept_and_named_and_one_by_its_child_is_taken_back() {
     let world = World::new();

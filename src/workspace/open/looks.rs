@@ -89,7 +89,7 @@ fn take_snapshot(workspace: &mut Workspace, moment: Moment) -> Result<()> {
     let scan = workspace.tracker.scan_reviewed(workspace.recorder.timeline.touched());
     let is_large = scan.found.len() > LARGE_SCAN;
     workspace.recorder.follow_ignores(&workspace.tracker.tree, &scan, Origin::MaybeInside);
-    let recorded = workspace.recorder.record(&mut workspace.tracker, &workspace.activity, scan)?;
+    let recorded = workspace.recorder.record(&mut workspace.tracker, &mut workspace.activity, scan)?;
     workspace.activity.end_bursts(if moment == Moment::Busy { &recorded.groups } else { &recorded.still_writing });
     workspace.activity.save_cause();
     workspace.recorder.if_recording(History::trim);

@@ -71,7 +71,7 @@ impl Workspace {
         self.recorder.load(&self.rules, &self.tracker.tree.root);
         // New ignore rules call for a scan of the whole tree, which this already is.
         self.recorder.follow_ignores(&self.tracker.tree, &scan, Origin::Host);
-        self.recorder.record(&mut self.tracker, &self.activity, scan).map(drop)
+        self.recorder.record(&mut self.tracker, &mut self.activity, scan).map(drop)
     }
 
     /// Takes the first checkpoint, or clears up after a crash or a move.
@@ -369,7 +369,7 @@ impl Workspace {
         if std::mem::take(&mut self.holder().outcome.has_swapped) {
             scan = self.tracker.scan_reviewed(scan.scopes);
         }
-        self.recorder.record(&mut self.tracker, &self.activity, scan)?;
+        self.recorder.record(&mut self.tracker, &mut self.activity, scan)?;
         self.activity.end_bursts(&[]);
         self.activity.examined();
         self.snapshots.note_sync();
