@@ -6,14 +6,15 @@ use super::journal::Header;
 use super::node::{Change, Node, is_same};
 use super::patch::{self, FileVersion};
 use super::reference::References;
-use super::select::{self, Choice, FileTally};
+use super::select::{self, Choice};
 use crate::protocol::Result;
 use crate::protocol::control::Selection;
 use crate::protocol::error::Context;
 use crate::protocol::results::ChangedFile;
-use crate::protocol::text::name_some;
+use crate::protocol::text::{count, name_some};
 use crate::workspace::guards::secrets::Secrets;
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::Path;
 
@@ -58,14 +59,16 @@ impl Differ<'_> {
     }
 
     fn write(&self, entries: &[Header], selection: &Selection, out: &mut impl Write) -> Result<Summary> {
-        let (mut summary, mut users, mut not_shown) = (Summary::default(), FileTally::default(), Vec::new());
+        let (mut summary, mut users, mut not_shown) = (Summary::default(), BTreeSet::new(), Vec::new());
+        let (mut doubtful, mut mixed) = (HashSet::new(), Vec::new());
         let nets = select::net_changes(&self.archive.journal, entries, |entry, change| {
             if change.is_git() || !select::takes_path(selection, change, self.workspace) {
                 Choice::Leave
             } else if select::takes_kind(selection, entry.kind) {
+                doubtful.extend((entry.kind == Kind::Background).then(|| change.path.clone()));
                 Choice::Take
             } else {
-                users.add(change);
+                users.extend((!change.is_folder()).then(|| change.path.clone()));
                 Choice::Follow
             }
         })?;
@@ -75,6 +78,9 @@ impl Differ<'_> {
             let [before, after] = [before, after].map(|node| node.filter(|node| !node.is_folder()));
             if is_same(before, after) || self.secrets.hides(&path).is_some() {
                 continue;
+            }
+            if users.remove(&path) || doubtful.contains(&path) {
+                mixed.push(path.display().to_string());
             }
             let read =
                 |node: Node| self.archive.store.read(&node.hash, &path).map(|content| FileVersion { node, content });
@@ -91,7 +97,10 @@ impl Differ<'_> {
         }
         let not_shown = name_some(not_shown.into_iter());
         summary.notes.extend(not_shown.map(|names| format!("not shown, since too large or not in history: {names}")));
-        summary.notes.extend(users.number().map(|number| format!("left out: {number} edited outside the realm")));
+        summary.notes.extend(name_some(mixed.into_iter()).map(|names| format!("may include edits of yours: {names}")));
+        let (number, names) =
+            (count(users.len(), "path"), name_some(users.iter().map(|path| path.display().to_string())));
+        summary.notes.extend(names.map(|names| format!("left out: {number} edited outside the realm: {names}")));
         Ok(summary)
     }
 }

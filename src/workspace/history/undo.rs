@@ -59,7 +59,8 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
         }
         choice
     })?;
-    let mut reversal = Reversal { label: scope.label, notes: references.notes, operations, ..Reversal::default() };
+    let mut reversal =
+        Reversal { label: scope.label.clone(), notes: references.notes, operations, ..Reversal::default() };
     reversal.notes.extend(remarks.notes());
     if undo.selection.git {
         keep_repositories_whole(&mut nets, archive, &remarks.used_repositories, &mut reversal.notes);
@@ -76,9 +77,14 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
         }
     }
     if !conflicts.is_empty() {
-        return Err(conflict_error(conflicts, undo.reach));
+        return Err(conflict_error(conflicts, undo.reach, &reversal.label));
     }
     reversal.changes = nets.into_iter().filter(|net| net.is_chosen).map(|net| net.change).collect();
+    if undo.reach == Reach::AllAfter && scope.only.is_some_and(|last| last.kind == Kind::Undo) {
+        reversal.notes.push(
+            "the last entry was an undo, so this redoes; to go further back, name a point from `realm history`".into(),
+        );
+    }
     if let Some(names) = remarks.uncertain.names().filter(|_| !reversal.changes.is_empty()) {
         let outcome = if undo.dry_run { "would go too" } else { "went too; `realm undo` again brings it all back" };
         reversal.notes.push(format!("if you saved {names} while that command ran, your edit {outcome}"));
@@ -273,8 +279,10 @@ fn want(
     Ok(Want::Conflict)
 }
 
-pub fn conflict_error(paths: Vec<String>, reach: Reach) -> Error {
+/// `label` says what was to be taken back.
+pub fn conflict_error(paths: Vec<String>, reach: Reach, label: &str) -> Error {
     let code = if reach == Reach::OneEntry { Code::RevertConflict } else { Code::UndoConflict };
-    let error = code.with(format_args!("{}; nothing was changed", name_some(paths.into_iter()).unwrap_or_default()));
+    let names = name_some(paths.into_iter()).unwrap_or_default();
+    let error = code.with(format_args!("{names}; tried to {label}, and nothing was changed"));
     error.fix("name the other paths after `--`, or use --force; your version stays in history, or in the tree")
 }

@@ -103,7 +103,7 @@ impl<'a> Undoing<'a> {
         }
         let id = GroupId::fresh();
         let planned = Plan::new(changes, id, &mut Keeper::new(self.archive, target, undo.dry_run));
-        let mut plan = planned.map_err(|obstacles| undo::conflict_error(obstacles, undo.reach))?;
+        let mut plan = planned.map_err(|obstacles| undo::conflict_error(obstacles, undo.reach, &label))?;
         // A damaged copy must stop the undo before it has changed anything.
         for (path, node) in plan.wanted_files() {
             if merged.is_empty() || self.archive.store.has(&node.hash) || !undo.dry_run {
