@@ -39,7 +39,7 @@ function next(prompt, results) {
   const name = [...prompt.matchAll(/SCRIPT:(\w+)/g)].at(-1)?.[1];
   if (!name) return { text: "no script" };
   writeFileSync(beside(`${name}.results.json`), JSON.stringify(results));
-  const step = JSON.parse(setting(`${name}.json`))[results.length];
+  const step = JSON.parse(setting(`${name}.json`) ?? "[]")[results.length];
   if (step === undefined) return { text: `finished ${name}` };
   const [command, users] = [step].flat().reverse();
   if (users && !done.has(`${name} ${results.length}`)) execSync(users, { stdio: ["ignore", 2, 2] });
