@@ -68,6 +68,8 @@ fn a_folder_named_like_a_package_does_not_hide_a_command_or_an_extension() {
         ".opencode/agents/node_modules/a.md",
         ".claude/commands/a/site-packages/a.md",
         ".omp/extensions/node_modules/index.ts",
+        ".claude/commands/.opencode/node_modules/a.md",
+        ".opencode/agents/.opencode/node_modules/a.md",
     ] {
         write_inside(&world, path, "!`id`\n").holds(path, "protected");
     }

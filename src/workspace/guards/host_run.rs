@@ -17,16 +17,23 @@ use std::sync::Arc;
 /// Installed packages ship editor settings that nothing runs.
 const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 
+fn is_package_folder(path: &Path) -> bool {
+    PACKAGE_FOLDERS.iter().any(|name| path.ends_with(name))
+}
+
 pub fn is_in_package(path: &Path) -> bool {
-    path.iter().any(|part| PACKAGE_FOLDERS.iter().any(|folder| part == *folder))
+    path.iter().any(|part| is_package_folder(part.as_ref()))
 }
 
 /// Whether `path` is in a package where no program on the host looks for settings. An agent host searches all of its
 /// folder of commands or skills, whatever the folders in that are called.
 pub fn is_in_unsearched_package(path: &Path) -> bool {
-    let outermost = path.ancestors().filter(|part| PACKAGE_FOLDERS.iter().any(|name| part.ends_with(name))).last();
-    // opencode installs its own library there at each start.
-    outermost.is_some_and(|folder| !host_run::is_settings_folder(folder) || folder.ends_with(".opencode/node_modules"))
+    let outermost = path.ancestors().filter(|part| is_package_folder(part)).last();
+    outermost.is_some_and(|folder| {
+        // opencode installs its own library there at each start, so what counts is where that `.opencode` lies.
+        let place = folder.ancestors().nth(if folder.ends_with(".opencode/node_modules") { 2 } else { 0 });
+        !place.is_some_and(host_run::is_settings_folder)
+    })
 }
 
 /// A path that a protected symlink or git's config leads to, or a symlink on the way there.
@@ -175,8 +182,7 @@ fn is_in_other_project(path: &Path, tree: &Path) -> bool {
     path.ancestors().skip(1).take_while(|folder| *folder != tree).any(|folder| {
         // A `.git` made in `.claude` must not lift the protection of the settings beside it.
         let is_settings_folder = folder.file_name().is_some_and(classify::is_settings_folder);
-        PACKAGE_FOLDERS.iter().any(|name| folder.ends_with(name))
-            || (!is_settings_folder && folder.join(".git").exists())
+        is_package_folder(folder) || (!is_settings_folder && folder.join(".git").exists())
     })
 }
 
