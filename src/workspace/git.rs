@@ -76,8 +76,13 @@ impl Git {
         let mut command = Command::new(self.program.as_ref()?);
         command.env_clear().envs(self.env.0.iter().map(|(name, value)| (&name.0, &value.0)));
         command.envs([("GIT_ALLOW_PROTOCOL", "none"), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_OPTIONAL_LOCKS", "0")]);
-        // Git enters the folder itself. With `current_dir`, a static program has to copy its memory to start a child, and
-        // on a stalled mount the child would hang while it still holds every descriptor of the daemon's.
+        // A version manager's shim would obey the settings of the folder that it starts in. The daemon is in `/` already,
+        // and so saves the copy of its memory that `current_dir` costs a static program.
+        if !std::env::current_dir().is_ok_and(|own| own == Path::new("/")) {
+            command.current_dir("/");
+        }
+        // Git enters the folder itself. On a stalled mount, a `chdir` between fork and exec would hang while the child
+        // still holds every descriptor of the daemon's.
         command.arg("-C").arg(folder);
         command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]);
         Some(command)

@@ -52,6 +52,21 @@ fn sandbox_runtime_agrees_on_the_same_table() {
     }
 }
 
+#[test]
+fn a_shim_in_the_place_of_the_hosts_git_never_starts_in_the_project() {
+    let mut world = World::with_repository();
+    let (git, log) = (world.host("command -v git").ok(), world.path("../folders"));
+    world.write("../shims/git", &format!("#!/bin/sh\npwd >> '{}'\nexec '{git}' \"$@\"\n", log.display()));
+    world.host("chmod +x ../shims/git").ok();
+    world.search_first(&[world.root.join("shims")]);
+    settings(&world, json!({}), json!({}));
+
+    run(&world, "true").ok();
+    assert_eq!(world.host("sort -u ../folders; rm ../folders").ok(), "/");
+    world.realm(&["up"]).ok();
+    assert_eq!(world.host("sort -u ../folders").ok(), "/");
+}
+
 #[track_caller]
 fn is_protected(world: &World, path: &str, rule: &str) {
     run(world, &format!("echo '#' >> {path}")).fails_with(&format!("(rule {rule})"));
