@@ -12,6 +12,7 @@ use crate::protocol::text::size;
 use crate::protocol::{Code, Result};
 use crate::sys::dir::{self, Dir, unrooted};
 use rustix::fs::{FileType, Stat};
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 /// A file that has one of these in it may set up MCP servers, with their secrets.
@@ -24,8 +25,8 @@ pub struct FolderCopier<'a> {
     root: Dir,
     /// The real paths of the folders that are being listed, by which a circle of symlinks is noticed.
     open: Vec<PathBuf>,
-    /// They are listed first, so that a profile that is over a limit is refused before anything is copied.
-    files: Vec<ListedFile>,
+    /// By path in the private home. They are listed first, so that a profile over a limit is refused before any is copied.
+    files: BTreeMap<String, ListedFile>,
     bytes: u64,
     /// Each path that was not copied, with why.
     left_out: Vec<String>,
@@ -33,18 +34,17 @@ pub struct FolderCopier<'a> {
 
 struct ListedFile {
     from: PathBuf,
-    to: String,
     stat: Stat,
 }
 
 impl<'a> FolderCopier<'a> {
     pub fn new(host: &'a HostFiles<'a>, scrubber: &'a Scrubber<'a>, home: &'a mut PrivateHome, root: Dir) -> Self {
-        Self { host, scrubber, home, root, open: Vec::new(), files: Vec::new(), bytes: 0, left_out: Vec::new() }
+        Self { host, scrubber, home, root, open: Vec::new(), files: BTreeMap::new(), bytes: 0, left_out: Vec::new() }
     }
 
     /// Copies all that has been added. Returns each path that was left out, with why.
     pub fn copy(mut self) -> Result<Vec<String>> {
-        for ListedFile { from, to, stat } in std::mem::take(&mut self.files) {
+        for (to, ListedFile { from, stat }) in std::mem::take(&mut self.files) {
             if !self.home.has_written(&to) {
                 self.copy_file(&from, &to, &stat)?;
             }
@@ -101,8 +101,9 @@ impl<'a> FolderCopier<'a> {
         if stat.st_size as u64 > COPIED_FILE_BYTES {
             return self.leave_out(to, &format!("over {}", size(COPIED_FILE_BYTES)));
         }
+        let Entry::Vacant(unlisted) = self.files.entry(to.into()) else { return Ok(()) };
+        unlisted.insert(ListedFile { from: from.into(), stat });
         self.bytes += stat.st_size as u64;
-        self.files.push(ListedFile { from: from.into(), to: to.into(), stat });
         if self.files.len() > COPIED_FILES || self.bytes > COPIED_BYTES {
             let error = Code::LimitExceeded.with(format_args!(
                 "at ~/{to}, the profile copies over {COPIED_FILES} files or {}",

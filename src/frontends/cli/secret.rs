@@ -66,7 +66,7 @@ fn add(invocation: &Invocation, args: SecretArgs) -> Result<(SecretsResult, Vec<
         }
     }
     let running = || invocation.ask::<ProcessList>(Request::Processes(ProcessRequest::List));
-    if status.state.is_live() && running().is_ok_and(|list| !list.processes.is_empty()) {
+    if status.state.is_live() && !running().is_ok_and(|list| list.processes.is_empty()) {
         print::notice("a program that is already running inside must be started again to use it");
     }
     let added = result.secrets.iter().filter(|listed| listed.name == secret.name);

@@ -31,14 +31,20 @@ impl StandIns {
             return None;
         }
         // A stand-in is about as long as its file, and making one is the slow part.
-        if self.total_length + content.len() > STAND_INS_BYTES {
-            self.refused.add(path, &format!("the stand-ins would be over {}", size(STAND_INS_BYTES as u64)));
-            return None;
-        }
+        self.check_room(path, content.len())?;
         let text = dotenv::stand_in(&content, bound_keys)?;
+        self.check_room(path, text.len())?;
         self.total_length += text.len();
         self.lengths.insert(path.into(), text.len());
         Some(Action::StandIn { text, is_executable: stat.st_mode & 0o100 != 0 })
+    }
+
+    fn check_room(&mut self, path: &Path, length: usize) -> Option<()> {
+        if self.total_length + length > STAND_INS_BYTES {
+            self.refused.add(path, &format!("the stand-ins would be over {}", size(STAND_INS_BYTES as u64)));
+            return None;
+        }
+        Some(())
     }
 
     pub fn remove(&mut self, path: &Path) {

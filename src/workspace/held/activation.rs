@@ -25,7 +25,7 @@ pub const MAX_ACTIVATED: usize = 1_000;
 
 #[derive(Default)]
 pub struct Activation {
-    /// Those that the user's commits do not have.
+    /// Those that the user's commits do not have. Over the limit, those that they have are listed too.
     pub files: BTreeMap<PathBuf, Content>,
     pub gives_git_a_hook: bool,
     pub is_over_limit: bool,
