@@ -52,7 +52,7 @@ struct Stint {
     started: Instant,
     ended: Option<Instant>,
     turn: Option<Turn>,
-    /// True once another actor has begun while this one ran.
+    /// True once a call that began after this one has changed a file.
     is_overtaken: bool,
     /// True for a dev server or the like that runs beside the work. History then treats it as a job.
     is_bystander: bool,
@@ -159,7 +159,6 @@ impl Activity {
     pub fn begin(&mut self, id: CallId, actor: Actor) -> Result<()> {
         self.mark_busy()?;
         let (group, started) = (GroupId::fresh(), Instant::now());
-        self.running.values_mut().for_each(|earlier| earlier.is_overtaken = true);
         let (is_overtaken, is_bystander) = (false, false);
         self.running
             .insert(id, Stint { id, actor, group, started, ended: None, turn: None, is_overtaken, is_bystander });
@@ -239,6 +238,14 @@ impl Activity {
             if stint.turn.is_none() && !going_on.contains(&stint.group) {
                 stint.group = GroupId::fresh();
             }
+        }
+    }
+
+    /// Takes note that history has recorded changes of `groups`.
+    pub fn note_changes(&mut self, groups: &[GroupId]) {
+        let all = self.ended.iter().chain(self.running.values());
+        if let Some(newest) = all.filter(|stint| groups.contains(&stint.group)).map(|stint| stint.id).max() {
+            self.running.range_mut(..newest).for_each(|(_, earlier)| earlier.is_overtaken = true);
         }
     }
 
@@ -391,6 +398,36 @@ mod tests {
         assert!(activity.origin() == Origin::MaybeInside);
         activity.examined();
         assert_eq!(activity.cause_of(None), Cause::outside());
+    }
+
+    fn kind_if_it_watches(activity: &mut Activity, id: CallId) -> Kind {
+        activity.find_bystanders(|command| command == id);
+        activity.kind_of(Some(id))
+    }
+
+    #[test]
+    fn a_watching_command_stays_a_call_until_a_later_one_has_changed_a_file() {
+        let mut activity = with_one_call();
+        activity.begin(CallId(2), Actor::Call("ls".into())).unwrap();
+        activity.note_changes(&Vec::from_iter(activity.cause_of(Some(CallId(1))).group));
+        assert_eq!(kind_if_it_watches(&mut activity, CallId(1)), Kind::Call);
+
+        activity.note_changes(&Vec::from_iter(activity.cause_of(Some(CallId(2))).group));
+        assert_eq!(kind_if_it_watches(&mut activity, CallId(1)), Kind::Background);
+        assert_eq!(kind_if_it_watches(&mut activity, CallId(2)), Kind::Call);
+        assert_eq!(activity.kind_of(Some(CallId(1))), Kind::Call, "it has stopped watching");
+    }
+
+    #[test]
+    fn a_watching_shell_stays_a_call_until_an_agent_reports_a_turn() {
+        let mut activity = Activity::default();
+        activity.begin(CallId(1), Actor::Shell("bash".into())).unwrap();
+        activity.begin(CallId(2), Actor::Agent("claude".into())).unwrap();
+        activity.note_changes(&Vec::from_iter(activity.cause_of(Some(CallId(2))).group));
+        assert_eq!(kind_if_it_watches(&mut activity, CallId(1)), Kind::Call);
+
+        activity.follow_agent(CallId(2), AgentEvent::TurnStart("work".into()));
+        assert_eq!(kind_if_it_watches(&mut activity, CallId(1)), Kind::Background);
     }
 
     #[test]

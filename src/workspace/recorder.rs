@@ -225,7 +225,9 @@ impl Recorder {
             found.iter().zip(&cause_of).filter(is_fresh).filter_map(|(_, &place)| causes.get(place)?.group).collect();
         still_writing.dedup();
         self.warnings.extend(history.recording().record(&tracker.tree.root, found, &causes, &cause_of));
-        Ok(Recorded { groups: causes.iter().filter_map(|cause| cause.group).collect(), still_writing })
+        let groups: Vec<GroupId> = causes.iter().filter_map(|cause| cause.group).collect();
+        activity.note_changes(&groups);
+        Ok(Recorded { groups, still_writing })
     }
 }
 

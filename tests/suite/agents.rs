@@ -265,16 +265,16 @@ fn a_watcher_that_writes_gets_neither_the_agents_change_nor_the_place_of_its_tur
         return;
     }
     let mut open = OpenAgent::start(&world);
-    let _watcher = Server::start(world.command(&crate::long_lived::CACHING_WATCHER));
+    let _watcher = Server::start(world.command(&crate::long_lived::REPORTING_WATCHER));
     open.hook("UserPromptSubmit", json!({"prompt": "make one"}));
     open.tool("nap; (echo 1 > one); nap");
     open.hook("Stop", json!({}));
-    world.write("mine", "saved");
+    crate::long_lived::save_beside_watcher(&world);
 
     let diff = world.realm(&["diff", "--stat"]);
     let undone = world.realm(&["undo"]);
 
-    assert!(world.has("mine") && !world.has("one"), "{undone:?}");
+    assert!(world.has("mine") && world.has("report") && !world.has("one"), "{undone:?}");
     assert!(diff.err.contains("edits of yours: mine") || diff.err.contains("outside the realm: mine"), "{diff:?}");
 }
 

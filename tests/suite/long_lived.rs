@@ -167,14 +167,20 @@ fn a_vetted_write_is_the_tools_only_if_it_happened_as_announced() {
     assert_eq!(world.host("cat rejected both").ok(), "mine\nnew, mine");
 }
 
-/// As a test runner does, it watches files and writes a cache.
-pub const CACHING_WATCHER: [&str; 5] = [
+/// As a test runner does, it answers a save of `mine` by writing a report.
+pub const REPORTING_WATCHER: [&str; 5] = [
     "exec",
     "--",
     "node",
     "-e",
-    "fs.watch('.', () => {}); setInterval(() => fs.writeFileSync(os.homedir() + '/.cache' + Date.now(), 'a'), 10); console.log()",
+    "fs.watch('.', (_, name) => name == 'mine' && fs.writeFileSync('report', 'passed')); console.log()",
 ];
+
+/// Saves `mine`, and waits for the watcher's answer.
+pub fn save_beside_watcher(world: &World) {
+    world.write("mine", "saved");
+    eventually("the watcher has reported", || world.has("report") && world.read("report") == "passed");
+}
 
 #[test]
 fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later_call() {
@@ -182,13 +188,13 @@ fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later
     if is_on_image() || lacks(&["node"]) {
         return;
     }
-    let _watcher = Server::start(world.command(&CACHING_WATCHER));
+    let _watcher = Server::start(world.command(&REPORTING_WATCHER));
     assert!(world.call("write", json!({"path": "theirs", "content": "a"})).get("error").is_none());
-
-    snapshot_of(&world, || world.write("mine", "saved"));
+    save_beside_watcher(&world);
 
     let undone = world.realm(&["undo"]);
-    assert!(world.has("mine") && !world.has("theirs"), "{undone:?}");
+
+    assert!(world.has("mine") && world.has("report") && !world.has("theirs"), "{undone:?}");
 }
 
 #[test]
