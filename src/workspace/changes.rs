@@ -35,6 +35,8 @@ pub struct ScanEntry {
 pub struct Scan {
     /// The parts of the tree that were scanned. A path in them that is not in `found` does not exist.
     pub scopes: ChangedPaths,
+    /// Those of `scopes` that no event has named. They may not have been written at all.
+    pub unreported: HashSet<PathBuf>,
     pub found: Vec<ScanEntry>,
     /// Folders that could not be entered, or lie too deep.
     pub unscannable: Vec<PathBuf>,
@@ -93,6 +95,8 @@ pub struct WatchedTree {
     watched: HashMap<i32, PathBuf>,
     unscannable: HashSet<PathBuf>,
     changed: ChangedPaths,
+    /// Those of `changed` that no event has named.
+    unreported: HashSet<PathBuf>,
 }
 
 impl WatchedTree {
@@ -108,6 +112,7 @@ impl WatchedTree {
             watched: HashMap::new(),
             unscannable: HashSet::new(),
             changed: everything(),
+            unreported: HashSet::new(),
         })
     }
 
@@ -136,7 +141,10 @@ impl WatchedTree {
     /// Makes the next `scan` cover `files`, for which there has been no event, and the folders that could not be listed.
     pub fn mark_changed(&mut self, files: Vec<PathBuf>) {
         for file in files {
-            self.changed.entry(file).or_default();
+            if !self.changed.contains_key(&file) {
+                self.unreported.insert(file.clone());
+                self.changed.insert(file, false);
+            }
         }
         self.changed.extend(self.unscannable.iter().map(|folder| (folder.clone(), true)));
     }
@@ -171,6 +179,7 @@ impl WatchedTree {
         }
         for (path, deep) in &fresh {
             *self.changed.entry(path.clone()).or_default() |= deep;
+            self.unreported.remove(path);
         }
         if self.changed.len() > MAX_CHANGED {
             self.mark_all_changed();
@@ -181,8 +190,8 @@ impl WatchedTree {
     /// Scans everything that has changed since the last scan.
     pub fn scan(&mut self) -> Scan {
         self.read_events();
-        let scopes = std::mem::take(&mut self.changed);
-        self.scan_paths(scopes)
+        let (scopes, unreported) = (std::mem::take(&mut self.changed), std::mem::take(&mut self.unreported));
+        Scan { unreported, ..self.scan_paths(scopes) }
     }
 
     /// Scans `scopes` alone. What has changed elsewhere waits for the next `scan`.
@@ -234,7 +243,7 @@ impl WatchedTree {
             if opened.len() == scan.opened.len() {
                 break;
             }
-            scan = Scan { opened, ..self.scan_paths(scopes) };
+            scan = Scan { opened, unreported: scan.unreported, ..self.scan_paths(scopes) };
         }
         scan
     }

@@ -71,7 +71,7 @@ impl HostWrites {
     /// Forgets the writes to the paths that have changed, or that an event has named.
     pub fn forget<'a>(&mut self, scan: &Scan, changed: impl Iterator<Item = &'a Path>) {
         if !self.announced.is_empty() {
-            self.announced.retain(|path, _| !scan.scopes.contains_key(path));
+            self.announced.retain(|path, _| !scan.scopes.contains_key(path) || scan.unreported.contains(path));
             changed.for_each(|path| drop(self.announced.remove(path)));
         }
     }

@@ -67,6 +67,40 @@ fn ignored_output_is_left_out_but_an_agents_ignore_rule_hides_nothing() {
 }
 
 #[test]
+fn an_undo_straight_after_an_agents_ignore_rule_does_not_adopt_it() {
+    let world = World::with_repository();
+    world.write("build/mine", "source");
+    world.inside("echo build > .gitignore").ok();
+    world.inside("rm build/mine").ok();
+
+    assert_eq!(world.realm(&["undo"]).ok(), "restored build/mine");
+    world.inside("touch build/planted").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "removed build/planted");
+}
+
+#[test]
+fn a_new_cache_that_ignores_itself_is_left_out_and_no_other_folder_can_do_the_same() {
+    let world = World::with_repository();
+    let fill = |folder: &str| {
+        // Pytest too fills it under another name. History does not look in `out`.
+        world.inside(&format!("mkdir out/new; echo '*' > out/new/.gitignore; mv out/new {folder}")).ok();
+        world.inside(&format!("echo x > {folder}/made")).ok();
+    };
+    world.host("mkdir out .cache; echo out > .gitignore; touch .cache/mine").ok();
+    world.inside("echo 1 > source").ok();
+    fill(".pytest_cache");
+    assert_eq!(world.realm(&["undo"]).ok(), "removed source");
+
+    for folder in ["build", ".notes"] {
+        fill(folder);
+        assert_eq!(world.realm(&["undo"]).ok(), format!("removed {folder}/made"));
+    }
+    world.inside("echo '*' > .cache/.gitignore").ok();
+    world.inside("rm .cache/mine").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "restored .cache/mine");
+}
+
+#[test]
 fn a_deleted_ignore_file_stops_ignoring_and_the_others_go_on() {
     let world = World::new();
     world.write("a/.gitignore", "out\n");

@@ -1,5 +1,6 @@
 //! Adopting the ignore files that the user has saved.
 
+use super::coverage::is_in_table;
 use super::ignores::Ignores;
 use super::index::Index;
 use super::store::digest;
@@ -7,6 +8,7 @@ use crate::protocol::Result;
 use crate::workspace::changes::{Scan, WatchedTree};
 use crate::workspace::guards::protected::Origin;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::Path;
 
 const IGNORE_FILE_BYTES: u64 = 256 << 10;
@@ -24,12 +26,13 @@ pub fn follow(
     is_realms: &dyn Fn(&Path) -> bool,
 ) -> Result<bool> {
     let takes_all = !index.is_complete() || ignores.damage.take().is_some();
-    let is_users = |path: &Path| takes_all || (origin == Origin::Host && !is_realms(path));
+    let is_users =
+        |path: &Path| takes_all || (origin == Origin::Host && !is_realms(path) && !scan.unreported.contains(path));
     let paths = scan.found.iter().map(|found| &found.path).chain(scan.scopes.keys());
     // Outer files come first, since they decide whether the inner ones lie in an ignored folder.
     let files: BTreeSet<(usize, &Path)> = paths
         .filter(|path| Ignores::is_ignore_file(path))
-        .filter(|path| is_users(path) || is_in_new_repository(index, tree, path))
+        .filter(|path| is_users(path) || is_in_new_repository(index, tree, path) || is_in_new_cache(index, path))
         .map(|path| (path.iter().count(), path.as_path()))
         .collect();
 
@@ -53,6 +56,13 @@ fn is_in_new_repository(index: &Index, tree: &WatchedTree, path: &Path) -> bool 
     let is_new =
         |folder: &Path| index.below(folder).next().is_none() && tree.root.stat(&folder.join(".git/HEAD")).is_ok();
     path.ancestors().skip(1).any(is_new)
+}
+
+/// Tools such as pytest, mypy and uv put an ignore file in the folder that they make, so projects often have no rule for it.
+/// Only a hidden folder counts, since a later `build` or `out` of the user's may be source.
+fn is_in_new_cache(index: &Index, path: &Path) -> bool {
+    let is_cache = |name: &OsStr| name.as_encoded_bytes().starts_with(b".") && is_in_table(name);
+    path.parent().is_some_and(|folder| folder.file_name().is_some_and(is_cache) && index.below(folder).next().is_none())
 }
 
 fn is_as_recorded(index: &Index, path: &Path, content: Option<&[u8]>) -> bool {

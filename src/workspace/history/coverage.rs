@@ -131,7 +131,8 @@ impl<'a> CoverageMatcher<'a> {
         if let Some(coverage) = self.overrides.coverage(path) {
             return coverage;
         }
-        if !self.ignores.is_ignored(path, kind) {
+        let ignores_itself = kind == FileType::Directory && self.ignores.has_own_rules_without_exceptions(path);
+        if !(self.ignores.is_ignored(path, kind) || ignores_itself && self.is_skipped_whole(path)) {
             Coverage::Source
         } else if self.is_rebuildable_folder(parent) {
             Coverage::Unseen

@@ -146,6 +146,11 @@ impl<'a> IgnoreMatcher<'a> {
         self.ignores.tracked.contains(folder)
     }
 
+    /// Whether `folder` has an ignore file, and no line of it starts with `!`.
+    pub fn has_own_rules_without_exceptions(&self, folder: &Path) -> bool {
+        self.ignores.by_folder.get(folder).is_some_and(|own| own.num_whitelists() == 0)
+    }
+
     /// Whether git ignores what is made in `folder`, be it by a rule for the folder or by one such as `folder/*`.
     pub fn is_ignored_throughout(&mut self, folder: &Path) -> bool {
         self.matches(&folder.join("any name"), FileType::RegularFile)
