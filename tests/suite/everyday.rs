@@ -101,3 +101,14 @@ fn each_language_builds_and_runs() {
     }
     assert_eq!(world.realm(&["log", "--denied"]).ok(), "");
 }
+
+#[test]
+fn a_login_shell_finds_the_programs_on_the_callers_path() {
+    let mut world = World::new();
+    if is_on_image() {
+        return;
+    }
+    world.host("mkdir -p ~/.local/bin && echo 'echo found' > ~/.local/bin/mine && chmod +x ~/.local/bin/mine").ok();
+    world.search_first(&[world.path("~/.local/bin")]);
+    assert_eq!(world.inside("bash -lc mine && sh -lc mine").ok(), "found\nfound");
+}

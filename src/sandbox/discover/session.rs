@@ -19,6 +19,8 @@ use crate::sys::{dir, parallel};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+const PROFILE: &str = "/etc/profile";
+
 /// How many levels of a folder that the policy opens are searched for credentials.
 pub(super) const GRANT_DEPTH: usize = 3;
 /// How many entries of the home folder are searched for symlinks to the workspace.
@@ -78,8 +80,8 @@ fn for_any_user(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: Syst
     }
     if system == SystemSource::Host {
         layout.system = system_folders(&home);
-        if let Some(text) = passwd_with_user(user.env, &home) {
-            layout.shown.push(("/etc/passwd".into(), Content::ReadOnlyFile { text }));
+        for (path, text) in [("/etc/passwd", passwd_with_user(user.env, &home)), (PROFILE, profile_keeping_path())] {
+            layout.shown.extend(text.map(|text| (path.into(), Content::ReadOnlyFile { text })));
         }
     }
 
@@ -154,6 +156,14 @@ fn passwd_with_user(env: &Env, home: &Path) -> Option<String> {
     }
     let name = env.text("USER").unwrap_or("user");
     Some(format!("{known}{name}:x:{user}:{group}::{}:/bin/sh\n", home.display()))
+}
+
+/// The host's `/etc/profile`, made to keep the PATH that a login shell starts with. Debian's replaces PATH, and the user's
+/// own profile, which would mend it, is not in the private home. Codex runs each command in a login shell.
+fn profile_keeping_path() -> Option<String> {
+    std::fs::symlink_metadata(PROFILE).ok().filter(|found| found.is_file() && found.mode() & 0o004 != 0)?;
+    let text = std::fs::read_to_string(PROFILE).ok().filter(|text| text.contains("PATH="))?;
+    Some(format!("realm_path=${{PATH-}}\n{text}\nPATH=${{realm_path:+$realm_path:}}$PATH\nunset realm_path\n"))
 }
 
 /// Hides whatever in `/etc` other users may not read. Root owns those files, so it needs no capability to read them.
