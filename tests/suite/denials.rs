@@ -173,3 +173,23 @@ fn a_worktree_that_is_added_beside_a_project_in_the_home_is_said_to_stay_inside(
         "{said}"
     );
 }
+
+#[test]
+fn a_remote_that_is_a_folder_of_the_hosts_is_explained() {
+    let world = World::with_repository();
+    world.host("git clone -q --bare . ~/remote.git && git remote add origin ~/remote.git").ok();
+    world.inside("git fetch -q").fails_with("remote.git").fails_with("(rule not-visible)");
+    world.host("$R grant read ~/remote.git").ok();
+    world.inside("git fetch -q").ok();
+}
+
+#[test]
+fn an_error_that_quotes_a_placeholder_is_explained_and_a_listing_is_not() {
+    let world = World::new();
+    world.write(".env", "ENTRY=xKqPzRtw\n");
+    let start = ". ./.env; test $ENTRY = xKqPzRtw || { echo \"Error: Could not import '$ENTRY'\" >&2; exit 2; }";
+    world.inside(start).fails_with("RealmPlaceholder stands for a value").fails_with("(rule credential)");
+    assert_eq!(world.inside("cat .env >&2").err.trim(), "ENTRY=RealmPlaceholder");
+    world.realm(&["grant", "credential", ".env"]).ok();
+    world.inside(start).ok();
+}

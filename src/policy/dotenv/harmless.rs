@@ -16,13 +16,15 @@ const ALGORITHMS: &str = "HS256 HS384 HS512 RS256 RS384 RS512 ES256 ES384 ES512 
 const UNITS: &str = "ms s m h d w k kb mb gb";
 const SWITCHES: &str = "true false yes no on off 0 1 null none";
 const CHOICE_KEYS: &str = "ENV ENVIRONMENT STAGE MODE PROFILE LEVEL LOG DEBUG FORMAT DRIVER CONNECTION DIALECT CLIENT \
-    ENGINE BACKEND ADAPTER PROVIDER TYPE CHANNEL STORE DISK MAILER PROTOCOL SCHEME HOST HOSTNAME";
+    ENGINE BACKEND ADAPTER PROVIDER TYPE CHANNEL STORE DISK MAILER PROTOCOL SCHEME HOST HOSTNAME CONFIG";
 const CHOICES: &str = "development dev production prod staging test testing local preview ci sandbox trace debug info \
     notice warn warning error fatal critical silent verbose json text pretty console stack single daily file log sync \
     array memory database db cache redis memcached postgres postgresql pgsql pg mysql mariadb sqlite sqlite3 mongo \
     mongodb s3 smtp http https";
 const NAME_KEYS: &str = "NAME TITLE DATABASE DB SCHEMA REGION TZ TIMEZONE LANG LANGUAGE LOCALE CURRENCY MODEL MODULE \
-    DIR FOLDER FILE PYTHONPATH";
+    DIR FOLDER FILE PYTHONPATH APP THEME";
+/// Bundlers put the value of a key that starts like this into the page that every visitor gets.
+const PUBLIC_PREFIXES: &str = "VITE_ NEXT_PUBLIC_ NUXT_PUBLIC_ EXPO_PUBLIC_ REACT_APP_ VUE_APP_ GATSBY_";
 const HOST_KEYS: &str = "HOST HOSTS HOSTNAME DOMAIN ADDR ADDRESS BIND SERVER";
 const URL_KEYS: &str = "URL URI ORIGIN ORIGINS ENDPOINT BASE HOST";
 const LOOPBACK: &str = "localhost 127.0.0.1 0.0.0.0 ::1 [::1]";
@@ -47,7 +49,9 @@ pub fn is_harmless(key: &str, value: &str) -> bool {
     if has_word(SECRET_WORDS) || SECRET_PARTS.split_whitespace().any(|part| key.contains(part)) {
         return is_setting && ends_with(ABOUT_A_SECRET);
     }
+    let is_public = PUBLIC_PREFIXES.split_whitespace().any(|prefix| key.starts_with(prefix));
     is_setting
+        || (is_public && is_plain_name(&value.replace([',', '!', '?'], " ")))
         || (ends_with(CHOICE_KEYS) && is_in(CHOICES, value))
         || (ends_with(NAME_KEYS) && is_plain_name(value))
         || (ends_with(HOST_KEYS) && value.split(',').all(|one| one == "*" || is_plain_address(one)))
@@ -123,7 +127,8 @@ mod tests {
             AWS_REGION=us-east-1 TZ=Europe/Paris API_URL=https://api.example.com/v1 REDIS_URL=redis://localhost:6379/0 \
             DATABASE_URL=sqlite:///db.sqlite3 CORS_ORIGINS=http://localhost:3000,http://[::1]:80 OPENAI_MODEL=gpt-4o \
             JWT_ALGORITHM=HS256 DJANGO_SETTINGS_MODULE=app.settings ALLOWED_HOSTS=* VITE_API_URL=/api TRACES_SAMPLE=0.25 \
-            KEYCLOAK_PORT=8080 ACCESS_TOKEN_EXPIRE_MINUTES=30";
+            KEYCLOAK_PORT=8080 ACCESS_TOKEN_EXPIRE_MINUTES=30 FLASK_APP=flaskr FLASK_CONFIG=development \
+            VITE_BASE_PATH=/app VITE_FEATURE_FLAGS=dark,beta NEXT_PUBLIC_GREETING=Hello!";
         lines.split_whitespace().for_each(|line| assert!(passes(line), "{line}"));
     }
 
@@ -133,7 +138,8 @@ mod tests {
             PORT=hunter2 PORT=4111111111111111 NODE_ENV=swordfish HOST=swordfish APP_NAME=hunter2 USER_NAME=alice \
             APP_NAME=xKqPzRtw SECRET_URL=https://example.com DATABASE_URL=postgres://me:pw@localhost/db \
             API_URL=https://example.com/?key=a API_URL=https://example.com#a SLACK_URL=https://example.com/topic \
-            API_URL=https://a1b2c3d4e5.example.com API_URL=http://localhost:1@example.com TOKEN_TTL=swordfish";
+            API_URL=https://a1b2c3d4e5.example.com API_URL=http://localhost:1@example.com TOKEN_TTL=swordfish \
+            VITE_API_KEY=swordfish VITE_SENTRY=xKqPzRtw9 FLASK_CONFIG=swordfish";
         lines.split_whitespace().for_each(|line| assert!(!passes(line), "{line}"));
     }
 }

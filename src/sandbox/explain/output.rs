@@ -33,8 +33,8 @@ const PHRASES: [(Complaint, &[&str]); 10] = [
         Complaint::Missing,
         &["no such file", "enoent", "not found", "nonexistent", "cannot find", "can't cd", "does not exist"],
     ),
-    // Git says this of a folder that a clone borrows objects from.
-    (Complaint::Missing, &["unable to normalize alternate object path"]),
+    // Git says this of a folder that a clone borrows objects from, and of a remote that is a folder.
+    (Complaint::Missing, &["unable to normalize alternate object path", "does not appear to be a git repository"]),
     (Complaint::Unreachable, &["connection refused", "econnrefused", "network is unreachable", "enetunreach"]),
     (
         Complaint::Unreachable,

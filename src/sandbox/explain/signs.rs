@@ -1,5 +1,6 @@
 //! Error messages that name no path, and that still show which rule a program has met.
 
+use crate::policy::placeholder::MARK;
 use crate::protocol::denial::{Denial, Evidence, Rule};
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub enum Sign {
     InterruptedConnect,
     /// WSL has tried to start a Windows program.
     Interop,
+    /// A program has tried to use a placeholder as a setting.
+    Placeholder,
 }
 
 const AGENTS_FIX: &str = "switch the inner sandbox off, since this one already holds: for Codex, `--sandbox danger-full-access`; \
@@ -24,7 +27,7 @@ const CHROMIUM: Sign = Sign::Namespaces { name: "Chromium", fix: "start it with 
 const ON_THE_HOST: &str = "run it on the host";
 
 /// A line must have every phrase of a row.
-const SIGNS: [(&[&str], Sign); 15] = [
+const SIGNS: [(&[&str], Sign); 17] = [
     (&["WSL (", "UtilConnect", "failed"], Sign::Interop),
     (&["UtilBindVsockAnyPort", "socket failed"], Sign::Interop),
     (&["bwrap: No permissions to creat"], BUBBLEWRAP),
@@ -40,6 +43,8 @@ const SIGNS: [(&[&str], Sign); 15] = [
     (&["fuse", "device /dev/fuse not found"], Sign::Device("/dev/fuse")),
     (&["connect", "Interrupted system call"], Sign::InterruptedConnect),
     (&["connect EINTR"], Sign::InterruptedConnect),
+    (&[MARK, "Error: "], Sign::Placeholder),
+    (&[MARK, "error: "], Sign::Placeholder),
 ];
 
 pub fn find(line: &str) -> Option<Sign> {
@@ -60,6 +65,12 @@ impl Sign {
                 "WSL",
                 "cannot start a Windows program, which would run outside the realm",
                 ON_THE_HOST,
+            ),
+            Self::Placeholder => (
+                Rule::Credential,
+                MARK,
+                "stands for a value that is kept from commands, such as one in a dotenv file",
+                "for a token, use `realm secret add`; to show the whole file, `realm grant credential FILE`",
             ),
             Self::InterruptedConnect => (
                 Rule::ConnectInterrupted,

@@ -280,7 +280,8 @@ impl Secrets {
             notices.push(format!("{} [{}]; {effect}", damage.summary(), damage.code));
         }
         let of_unknown_author =
-            std::mem::take(&mut self.of_unknown_author).into_iter().map(|path| path.display().to_string());
+            std::mem::take(&mut self.of_unknown_author).into_iter().filter(|path| self.hidden.contains_key(path));
+        let of_unknown_author = of_unknown_author.map(|path| path.display().to_string());
         notices.extend(name_some(of_unknown_author).map(|names| {
             printable(&format!(
                 "Realm cannot tell whether a command or the user wrote {names}, so commands can no longer change it \
