@@ -1,8 +1,8 @@
 //! The `exec` lines of a stopped rebase's plan, which `git rebase --continue` hands to a shell.
 
 /// What comes before the quoted command. The file exists only inside a realm.
-const GUARD: &str = "test -e /run/realm/runner || { echo 'realm: this exec line was written inside the realm, so it \
-    was not run. To run such lines here, remove their guard with git rebase --edit-todo.' >&2; exit 1; }; eval ";
+const GUARD: &str = "test -e /run/realm/runner || { echo 'realm: this exec line may have been written inside the \
+    realm, so it was not run. To run such lines here, remove their guard with git rebase --edit-todo.' >&2; exit 1; }; eval ";
 /// A single quote within single quotes.
 const QUOTE: &[u8] = br"'\''";
 

@@ -77,7 +77,9 @@ impl Change {
         let Some(found) = &self.found else {
             // Git removes a file before it writes the next version, and may have been doing so for a while.
             let has_just_gone = self.folder_changed.is_some_and(|changed| age(changed) < SETTLE);
-            return self.first_seen.elapsed() < if has_just_gone { LONGEST_UNSETTLED } else { SETTLE };
+            // Whether a tool's settings may go depends on `HEAD`, which a switch moves last.
+            let may_be_switching = has_just_gone || matches!(self.role, Role::Tool(_));
+            return self.first_seen.elapsed() < if may_be_switching { LONGEST_UNSETTLED } else { SETTLE };
         };
         let has_just_changed = age(found.metadata.changed) < SETTLE;
         if self.first_seen.elapsed() < LONGEST_UNSETTLED {
@@ -372,5 +374,15 @@ mod tests {
         let now = i64::MAX;
         assert!(is_unsettled(2 * SETTLE, now));
         assert!(!is_unsettled(2 * SETTLE, 0) && !is_unsettled(LONGEST_UNSETTLED, now));
+    }
+
+    #[test]
+    fn a_switch_that_has_removed_a_tools_settings_is_given_time_to_move_head() {
+        let path = Path::new(".claude/settings.json");
+        let role = Role::Tool(crate::policy::host_run::rule_for(path).unwrap());
+        let is_unsettled = |first_seen| {
+            Change { path: path.into(), role, found: None, folder_changed: Some(0), first_seen }.is_unsettled()
+        };
+        assert!(is_unsettled(Instant::now() - 2 * SETTLE) && !is_unsettled(Instant::now() - LONGEST_UNSETTLED));
     }
 }
