@@ -249,9 +249,9 @@ impl Activity {
         }
     }
 
-    /// Finds the commands that only watch files while an agent or a later call does the work, as `vitest --watch` does.
-    /// A watcher writes at each of the user's saves, which would make that save the last thing to undo.
-    pub fn find_bystanders(&mut self, is_watcher: impl Fn(CallId) -> bool) {
+    /// Finds the watchers and servers that run while an agent or a later call does the work. They write at each of the
+    /// user's saves or requests, which would make that the last thing to undo.
+    pub fn find_bystanders(&mut self, is_watcher_or_server: impl Fn(CallId) -> bool) {
         let has_turn = self.running.values().any(|stint| stint.turn.is_some());
         for stint in self.running.values_mut() {
             let is_beside_work = match stint.actor {
@@ -260,7 +260,7 @@ impl Activity {
                 Actor::Shell(_) => has_turn,
                 Actor::Tool(_) | Actor::Agent(_) | Actor::Job(_) => false,
             };
-            stint.is_bystander = is_beside_work && is_watcher(stint.id);
+            stint.is_bystander = is_beside_work && is_watcher_or_server(stint.id);
         }
     }
 
@@ -301,12 +301,15 @@ impl Activity {
         self.cut_short.as_ref().is_some_and(|cut_short| cut_short.ended_by < time)
     }
 
-    /// The stint of `command`. For `None`, the likeliest: one that has just ended, or else the newest, a call before a job.
+    /// The stint of `command`. For `None`, the likeliest: a call before a job, and then one that has just ended, an agent
+    /// in a tool call, or the newest.
     fn stint(&self, command: Option<CallId>) -> Option<&Stint> {
         let mut all = self.ended.iter().chain(self.running.values());
         match command.filter(|id| *id != CallId::VM) {
             Some(id) => all.find(|stint| stint.id == id),
-            None => all.max_by_key(|stint| (stint.kind(), stint.ended.is_some(), stint.id)),
+            None => all.max_by_key(|stint| {
+                (stint.kind(), stint.ended.is_some(), stint.turn.as_ref().is_some_and(Turn::has_open_call), stint.id)
+            }),
         }
     }
 
@@ -369,6 +372,7 @@ fn read_cause(file: &Path) -> Option<CutShort> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::agent::{AgentTool, ToolWrites};
 
     fn with_one_call() -> Activity {
         let mut activity = Activity::default();
@@ -428,6 +432,20 @@ mod tests {
 
         activity.follow_agent(CallId(2), AgentEvent::TurnStart("work".into()));
         assert_eq!(kind_if_it_watches(&mut activity, CallId(1)), Kind::Background);
+    }
+
+    #[test]
+    fn a_change_with_no_evidence_goes_to_an_agents_open_tool_call_before_a_newer_shell() {
+        let mut activity = Activity::default();
+        activity.begin(CallId(1), Actor::Agent("claude".into())).unwrap();
+        activity.begin(CallId(2), Actor::Shell("bash".into())).unwrap();
+        let tool =
+            AgentTool { label: "git commit".into(), writes: ToolWrites::AnythingByChildren, text: String::new() };
+        activity.follow_agent(CallId(1), AgentEvent::ToolStart(tool));
+        assert_eq!(&*activity.cause_of(None).label, "claude: git commit");
+
+        activity.follow_agent(CallId(1), AgentEvent::TurnEnd);
+        assert_eq!(&*activity.cause_of(None).label, "bash");
     }
 
     #[test]

@@ -208,7 +208,7 @@ impl Recorder {
         }
         let Self { timeline, disk_writes, host_writes, .. } = self;
         if !found.is_empty() {
-            activity.find_bystanders(|command| timeline.is_watcher(Some(command)));
+            activity.find_bystanders(|command| timeline.is_watcher_or_server(command));
         }
         let (tree, protected, claims) = (&tracker.tree, &tracker.protected, self.claims.take());
         let attribution =

@@ -69,8 +69,12 @@ impl Turn {
         self.open.iter().any(covers) || self.written.iter().any(|(file, at)| file == path && at.elapsed() < FORMATTING)
     }
 
+    pub fn has_open_call(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     pub fn waits_for_shell(&self) -> bool {
-        !self.open.is_empty() && self.open.iter().all(|call| call.writes == ToolWrites::AnythingByChildren)
+        self.has_open_call() && self.open.iter().all(|call| call.writes == ToolWrites::AnythingByChildren)
     }
 
     /// Whether a call has been open for so long that the user may have saved a file meanwhile.

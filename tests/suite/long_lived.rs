@@ -198,6 +198,24 @@ fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later
 }
 
 #[test]
+fn undo_passes_over_what_a_server_has_stored_and_takes_back_the_later_call() {
+    let world = World::new();
+    if is_on_image() || lacks(&["node"]) {
+        return;
+    }
+    // It polls, as Flask's reloader does, so only its port shows what it is.
+    let store = "setInterval(() => fs.existsSync('mine') && !fs.existsSync('report') && fs.writeFileSync('report', 'passed'), 10)";
+    let script = format!("{store}; net.createServer().listen(0, '127.0.0.1', () => console.log())");
+    let _server = Server::start(world.command(&["exec", "--", "node", "-e", &script]));
+    assert!(world.call("write", json!({"path": "theirs", "content": "a"})).get("error").is_none());
+    save_beside_watcher(&world);
+
+    let undone = world.realm(&["undo"]);
+
+    assert!(world.has("mine") && world.has("report") && !world.has("theirs"), "{undone:?}");
+}
+
+#[test]
 fn a_deletion_that_only_woke_a_watcher_is_kept_and_named_and_one_by_its_child_is_taken_back() {
     let world = World::new();
     if lacks_disk(&world) || is_on_image() || lacks(&["node"]) {

@@ -8,8 +8,8 @@ use crate::sys::cpu_clock;
 use crate::sys::process::{proc_field, read_proc, read_proc_file, stat_field};
 use rustix::process::Pid;
 use rustix::time::ClockId;
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// A sandbox with more processes is not read, and counts as having written.
@@ -22,6 +22,10 @@ const NEW_SECONDS: u64 = 2;
 /// In `/proc/PID/stat`: when it started, and its memory, of which it has none once it is exiting.
 const START_FIELD: usize = 19;
 const MEMORY_FIELD: usize = 20;
+/// In a row of `/proc/PID/net/tcp`.
+const TCP_STATE_FIELD: usize = 3;
+const TCP_INODE_FIELD: usize = 9;
+const LISTENING: &str = "0A";
 
 /// The most that a command did. One that slept throughout did none of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,12 +104,26 @@ impl Usage {
 
     /// Whether `command` watches files, as a dev server does, and so wakes up at any change to them.
     pub fn is_watcher(&self, command: Option<CallId>) -> bool {
-        let pids = self.processes_of(command);
-        let mut descriptors =
-            pids.filter_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten().flatten();
-        descriptors.any(|descriptor| {
-            descriptor.path().read_link().is_ok_and(|target| target.as_os_str() == "anon_inode:inotify")
-        })
+        self.open_files(command).any(|file| file.as_os_str() == "anon_inode:inotify")
+    }
+
+    /// Whether `command` listens on a TCP port, and so works whenever a client asks.
+    pub fn is_server(&self, command: Option<CallId>) -> bool {
+        let inode = |file: PathBuf| Some(file.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned());
+        let sockets: HashSet<String> = self.open_files(command).filter_map(inode).collect();
+        let Some(pid) = self.processes_of(command).last().filter(|_| !sockets.is_empty()) else { return false };
+        let is_listening = |row: &str| {
+            let field = |place| row.split_whitespace().nth(place);
+            field(TCP_STATE_FIELD) == Some(LISTENING) && field(TCP_INODE_FIELD).is_some_and(|one| sockets.contains(one))
+        };
+        let mut tables = ["net/tcp", "net/tcp6"].into_iter().filter_map(|table| read_proc(pid, table).ok());
+        tables.any(|table| table.lines().any(is_listening))
+    }
+
+    /// What each descriptor of `command`'s processes leads to.
+    fn open_files(&self, command: Option<CallId>) -> impl Iterator<Item = PathBuf> {
+        let folders = self.processes_of(command).filter_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).ok());
+        folders.flatten().flatten().filter_map(|descriptor| descriptor.path().read_link().ok())
     }
 
     pub fn work_since(&self, earlier: &Self) -> WorkByCommand {
