@@ -123,6 +123,19 @@ fn an_ignore_rule_written_by_an_agent_hosts_own_tool_hides_nothing() {
 }
 
 #[test]
+fn the_command_that_an_undo_suggests_takes_back_the_commit_too() {
+    let world = World::with_repository();
+    world.inside("echo kept > earlier").ok();
+    world.inside("echo b > a.txt && git commit -qam second").ok();
+
+    let undone = world.realm(&["undo"]);
+    let (_, hint) = undone.err.split_once("inside .git (realm ").expect(&undone.err);
+    world.host(&format!("$R {}", hint.split_once(" takes them").unwrap().0)).ok();
+
+    assert_eq!(world.host("git log --format=%s; git status --porcelain").ok(), "first\n?? earlier");
+}
+
+#[test]
 fn a_deleted_repository_comes_back_only_with_the_git_flag() {
     let world = World::with_repository();
     assert_ne!(world.inside("rm -rf .git a.txt").code, 0);

@@ -61,7 +61,7 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
     })?;
     let mut reversal =
         Reversal { label: scope.label.clone(), notes: references.notes, operations, ..Reversal::default() };
-    reversal.notes.extend(remarks.notes());
+    reversal.notes.extend(remarks.notes(&again(undo, &scope)));
     if undo.selection.git {
         keep_repositories_whole(&mut nets, archive, &remarks.used_repositories, &mut reversal.notes);
     }
@@ -80,13 +80,19 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
         return Err(conflict_error(conflicts, undo.reach, &reversal.label));
     }
     reversal.changes = nets.into_iter().filter(|net| net.is_chosen).map(|net| net.change).collect();
-    if undo.reach == Reach::AllAfter && scope.only.is_some_and(|last| last.kind == Kind::Undo) {
+    if undo.reach == Reach::AllAfter
+        && scope.only.is_some_and(|last| last.kind == Kind::Undo && last.label.starts_with("undo "))
+    {
         reversal.notes.push(
             "the last entry was an undo, so this redoes; to go further back, name a point from `realm history`".into(),
         );
     }
     if let Some(names) = remarks.uncertain.names().filter(|_| !reversal.changes.is_empty()) {
-        let outcome = if undo.dry_run { "would go too" } else { "went too; `realm undo` again brings it all back" };
+        let outcome = if undo.dry_run {
+            "would go too"
+        } else {
+            "went too; `realm undo -- PATH` brings one back, and `realm undo` all"
+        };
         reversal.notes.push(format!("if you saved {names} while that command ran, your edit {outcome}"));
     }
     Ok(reversal)
@@ -130,6 +136,15 @@ fn find_scope<'a>(
         }
     }
     Ok(Scope { entries, only: None, label: String::new() })
+}
+
+/// The command to repeat with another flag, and a space. It is empty if that is the one which the user has typed. A plain
+/// `realm undo` is not, since a second one redoes.
+fn again(undo: &Undo, scope: &Scope<'_>) -> String {
+    let is_plain = undo.reach == Reach::AllAfter && undo.selection.point.is_none() && !undo.dry_run;
+    let Some(first) = scope.entries.first().filter(|_| is_plain && scope.only.is_some()) else { return String::new() };
+    let paths = if undo.selection.paths.is_empty() { "" } else { "with the same paths, " };
+    format!("{paths}realm undo {} ", first.id - u64::from(first.listed))
 }
 
 fn from_start_of_group<'a>(entries: &'a [Header], member: &Header) -> &'a [Header] {
@@ -176,14 +191,15 @@ fn choose(
 }
 
 impl Remarks {
-    fn notes(&self) -> impl Iterator<Item = String> {
+    /// `again` is what goes before a flag to take more.
+    fn notes(&self, again: &str) -> impl Iterator<Item = String> + use<> {
         let either = "either you or a background process changed";
         let outside = self.outside.number().zip(self.outside.names());
         [
-            self.git.number().map(|number| format!("left out: {number} inside .git (--git takes them)")),
+            self.git.number().map(|number| format!("left out: {number} inside .git ({again}--git takes them)")),
             self.background
                 .names()
-                .map(|names| format!("left out, since {either} them: {names} (--background takes them)")),
+                .map(|names| format!("left out, since {either} them: {names} ({again}--background takes them)")),
             outside.map(|(number, names)| format!("left out: {number} edited outside the realm: {names}")),
         ]
         .into_iter()
