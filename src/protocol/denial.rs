@@ -8,6 +8,8 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
 
+const HELD: &str = "is held";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
@@ -168,13 +170,13 @@ impl Denial {
     /// A change to `path`, which is as the user sees it, has been taken out of the host's tree.
     pub fn of_held(rule: Rule, path: &Path, reason: &str) -> Self {
         let fix = "the change is saved, so do not make it again; it returns to the work tree if the user accepts it after `realm held`";
-        Self::observed(rule, path, format!("is held: {reason}"), fix)
+        Self::observed(rule, path, format!("{HELD}: {reason}"), fix)
     }
 
     /// A change to the private copy of `path` has not been carried out to the host.
     pub fn of_private(path: &Path, reason: &str) -> Self {
         let fix = "it already works inside; the user can give it to the host with `realm held` and `realm accept`";
-        Self::observed(Rule::GitConfig, path, format!("is held: {reason}"), fix)
+        Self::observed(Rule::GitConfig, path, format!("{HELD}: {reason}"), fix)
     }
 
     /// The private copy of the git config at `path` is malformed.
@@ -183,16 +185,21 @@ impl Denial {
         Self { fix, ..Self::of_private(path, reason) }
     }
 
+    /// Whether it is about a change that was saved for the user to accept.
+    pub fn is_hold(&self) -> bool {
+        self.reason.starts_with(HELD)
+    }
+
     /// Git has failed over `path`, since the work tree does not have the change to it that is held.
     pub fn of_held_in_git(rule: Rule, path: &Path, is_staged: bool) -> Self {
-        let reason = "is held, so the work tree has the user's version";
+        let reason = format!("{HELD}, so the work tree has the user's version");
         let fix = match is_staged {
             true => {
                 "git has the held one already, so leave it out of `git add`; for anything else the user must settle it with `realm held`"
             }
             false => "go on without it, or ask the user to settle it with `realm held`",
         };
-        Self { evidence: Evidence::Inferred, ..Self::observed(rule, path, reason.into(), fix) }
+        Self { evidence: Evidence::Inferred, ..Self::observed(rule, path, reason, fix) }
     }
 
     /// An agent host's own tool would write `path`, and what it would write cannot be judged first.

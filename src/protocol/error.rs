@@ -90,7 +90,7 @@ catalogue! {
     UndoConflict "undoing would overwrite changes made outside the realm"
     RevertConflict "the entry cannot be taken back without undoing later changes"
     RefAmbiguous "the reference can be read in more than one way"
-    HeldChanged "the held change is no longer the one that was shown"
+    HeldChanged "the held change has not been shown as it is now"
     BranchConflict "the branch cannot be moved to the fork's commit"
     ForkExists "a fork has that name already"
     ApplyConflict "the fork and the workspace have changed the same thing"

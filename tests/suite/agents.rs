@@ -216,6 +216,16 @@ fn an_answer_that_is_held_counts_inside_until_it_is_rejected() {
 }
 
 #[test]
+fn a_hold_that_the_user_has_settled_is_not_reported_at_the_agents_end() {
+    let world = with_profile(World::new(), json!({}));
+    let mut open = OpenAgent::start(&world);
+    assert!(open.tool("echo id | tee plain > .envrc").contains(".envrc is held"));
+    world.realm(&["accept", ".envrc"]).ok();
+    let summary = open.quit();
+    assert!(summary.contains("plain") && !summary.contains("is held"), "{summary}");
+}
+
+#[test]
 fn a_deep_file_that_the_agent_has_left_is_moved_aside_unmerged() {
     let world = with_profile(World::new(), json!({"copy": [{"path": "~/.a.json", "keep": [""]}]}));
     world.write("~/.a.json", "{}");

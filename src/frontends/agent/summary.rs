@@ -109,9 +109,10 @@ fn print_changes(daemon: &mut Daemon<'_>, agent: &str, started: SystemTime) -> R
     Ok(())
 }
 
+/// A hold is left out: it has been named already, or the user has settled it.
 fn print_refusals(denials: &[Denial], held: &[String]) {
     let is_probe = |denial: &Denial| explain::is_harmless(denial, 0, "");
-    let is_held = |denial: &Denial| denial.path.as_ref().is_some_and(|path| held.contains(path));
+    let is_held = |denial: &Denial| denial.is_hold() || denial.path.as_ref().is_some_and(|path| held.contains(path));
     let refused: Vec<&Denial> = denials.iter().filter(|denial| !is_probe(denial) && !is_held(denial)).collect();
     refused.iter().take(NAMED).for_each(|denial| print::notice(format_args!("refused: {denial}")));
     if refused.len() > NAMED {
