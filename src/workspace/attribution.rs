@@ -70,7 +70,9 @@ impl Attribution<'_> {
     /// The different causes, and for each of `found` the place of its own among them.
     pub fn of<'f>(&self, found: &'f [Found]) -> (Vec<Cause>, Vec<usize>) {
         let is_file = |found: &&Found| found.change.before.is_some_and(|before| !before.is_folder());
-        let departed = found.iter().filter(is_file).filter_map(|found| found.change.departed()).collect();
+        // A large deletion alone has no use for this set.
+        let may_be_renamed = if found.iter().any(|found| found.change.arrived().is_some()) { found } else { &[] };
+        let departed = may_be_renamed.iter().filter(is_file).filter_map(|found| found.change.departed()).collect();
         let mut findings =
             Findings { sealed: self.protected.sealed_in(self.tree).collect(), departed, ..Findings::default() };
         let mut authors: HashMap<Author, usize> = HashMap::new();
