@@ -54,6 +54,8 @@ impl Bench {
         let path = format!("{peers}/bin:{peers}/node_modules/.bin:{}", std::env::var("PATH").unwrap_or_default());
         // The agents get no network, and outside they get the same switches as their profiles set inside.
         let start = |line: &str| {
+            // Gemini CLI may hold this lock when it is killed, and the next one would wait seconds for it.
+            self.run("scratch/home", "find . -name projects.json.lock -delete");
             let mut command =
                 self.command("small", &format!("unshare --user --map-current-user --net setsid --ctty {line}"));
             command
