@@ -1,6 +1,7 @@
 //! Ordinary tools work with nothing configured.
 
 use crate::world::*;
+use serde_json::json;
 
 #[test]
 fn shell_habits_work_as_on_the_host() {
@@ -111,4 +112,9 @@ fn a_login_shell_finds_the_programs_on_the_callers_path() {
     world.host("mkdir -p ~/.local/bin && echo 'echo found' > ~/.local/bin/mine && chmod +x ~/.local/bin/mine").ok();
     world.search_first(&[world.path("~/.local/bin")]);
     assert_eq!(world.inside("bash -lc mine && sh -lc mine").ok(), "found\nfound");
+
+    world.inside("cat /etc/profile").ok();
+    world.realm(&["down"]).ok();
+    world.policy(json!({"filesystem": {"denyRead": ["/etc/profile"]}}));
+    world.inside("cat /etc/profile").fails_with("(rule deny-read)");
 }

@@ -81,6 +81,8 @@ fn for_any_user(user: UserContext<'_>, request: &WorkspaceOnly<'_>, system: Syst
     if system == SystemSource::Host {
         layout.system = system_folders(&home);
         for (path, text) in [("/etc/passwd", passwd_with_user(user.env, &home)), (PROFILE, profile_keeping_path())] {
+            // No guard goes over a file of Realm's making.
+            let text = text.filter(|_| !rules.denies_read(Path::new(path)));
             layout.shown.extend(text.map(|text| (path.into(), Content::ReadOnlyFile { text })));
         }
     }
