@@ -41,6 +41,7 @@ pub fn print(invocation: &Invocation, client: &mut Client, agent: &str, started:
     let mut daemon = Daemon { client, folder: invocation.present_folder() };
     best_effort(print_changes(&mut daemon, agent, started), "history may be switched off");
     let status = daemon.ask::<Status>(request::tool("status", serde_json::json!({})));
+    let has_status = status.is_ok();
     let (held, fork) = status.map(|status| (status.held, status.fork)).unwrap_or_default();
     if let Some(ForkOf { name, .. }) = fork {
         print::notice(format_args!(
@@ -50,7 +51,8 @@ pub fn print(invocation: &Invocation, client: &mut Client, agent: &str, started:
     if let Some(names) = name_some(held.iter().cloned()) {
         print::notice(format_args!("held for you to accept: {names}; see `realm held`"));
     }
-    print_refusals(denials, &held);
+    // A hold has been named by now, or the user has settled it.
+    print_refusals(denials.iter().filter(|denial| !(has_status && denial.is_hold())), &held);
     best_effort(print_processes(&mut daemon), "`realm ps` says why");
 }
 
@@ -109,11 +111,10 @@ fn print_changes(daemon: &mut Daemon<'_>, agent: &str, started: SystemTime) -> R
     Ok(())
 }
 
-/// A hold is left out: it has been named already, or the user has settled it.
-fn print_refusals(denials: &[Denial], held: &[String]) {
+fn print_refusals<'a>(denials: impl Iterator<Item = &'a Denial>, held: &[String]) {
     let is_probe = |denial: &Denial| explain::is_harmless(denial, 0, "");
-    let is_held = |denial: &Denial| denial.is_hold() || denial.path.as_ref().is_some_and(|path| held.contains(path));
-    let refused: Vec<&Denial> = denials.iter().filter(|denial| !is_probe(denial) && !is_held(denial)).collect();
+    let is_held = |denial: &Denial| denial.path.as_ref().is_some_and(|path| held.contains(path));
+    let refused: Vec<&Denial> = denials.filter(|denial| !is_probe(denial) && !is_held(denial)).collect();
     refused.iter().take(NAMED).for_each(|denial| print::notice(format_args!("refused: {denial}")));
     if refused.len() > NAMED {
         print::notice(format_args!("`realm log --denied` has {} more", refused.len() - NAMED));
