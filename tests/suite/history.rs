@@ -95,6 +95,10 @@ fn a_new_cache_that_ignores_itself_is_left_out_and_no_other_folder_can_do_the_sa
         fill(folder);
         assert_eq!(world.realm(&["undo"]).ok(), format!("removed {folder}/made"));
     }
+    world.inside("mv .pytest_cache out/").ok();
+    world.write(".pytest_cache/mine", "");
+    world.inside("rm .pytest_cache/mine").ok();
+    assert_eq!(world.realm(&["undo"]).ok(), "restored .pytest_cache/mine");
     world.inside("echo '*' > .cache/.gitignore").ok();
     world.inside("rm .cache/mine").ok();
     assert_eq!(world.realm(&["undo"]).ok(), "restored .cache/mine");
@@ -129,8 +133,8 @@ fn the_command_that_an_undo_suggests_takes_back_the_commit_too() {
     world.inside("echo b > a.txt && git commit -qam second").ok();
 
     let undone = world.realm(&["undo"]);
-    let (_, hint) = undone.err.split_once("inside .git (realm ").expect(&undone.err);
-    world.host(&format!("$R {}", hint.split_once(" takes them").unwrap().0)).ok();
+    let (_, hint) = undone.err.split_once("inside .git (the same command with `").expect(&undone.err);
+    world.host(&format!("$R undo {}", hint.split_once('`').unwrap().0)).ok();
 
     assert_eq!(world.host("git log --format=%s; git status --porcelain").ok(), "first\n?? earlier");
 }

@@ -5,11 +5,11 @@ use super::ignores::Ignores;
 use super::index::Index;
 use super::store::digest;
 use crate::protocol::Result;
-use crate::workspace::changes::{Scan, WatchedTree};
+use crate::workspace::changes::{Scan, WatchedTree, covers};
 use crate::workspace::guards::protected::Origin;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const IGNORE_FILE_BYTES: u64 = 256 << 10;
 
@@ -36,7 +36,13 @@ pub fn follow(
         .map(|path| (path.iter().count(), path.as_path()))
         .collect();
 
+    // A cache's rule goes with its file, whoever has removed that. It must not hide a later folder of the same name.
+    let has_gone = |path: &&Path| is_in_cache(path) && covers(&scan.scopes, path) && tree.root.stat(path).is_err();
+    let gone: Vec<PathBuf> = ignores.files().filter(has_gone).map(Path::to_owned).collect();
     let mut has_changed = false;
+    for path in gone {
+        has_changed |= ignores.trust(&path, None);
+    }
     for (_, path) in files {
         let content = tree.root.read(path, IGNORE_FILE_BYTES).ok();
         // The recorded version may be an agent's. It becomes the user's when the user saves it, even unchanged.
@@ -59,10 +65,14 @@ fn is_in_new_repository(index: &Index, tree: &WatchedTree, path: &Path) -> bool 
 }
 
 /// Tools such as pytest, mypy and uv put an ignore file in the folder that they make, so projects often have no rule for it.
-/// Only a hidden folder counts, since a later `build` or `out` of the user's may be source.
 fn is_in_new_cache(index: &Index, path: &Path) -> bool {
+    is_in_cache(path) && path.parent().is_some_and(|folder| index.below(folder).next().is_none())
+}
+
+/// Only a hidden folder counts, since a `build` or an `out` may be source.
+fn is_in_cache(path: &Path) -> bool {
     let is_cache = |name: &OsStr| name.as_encoded_bytes().starts_with(b".") && is_in_table(name);
-    path.parent().is_some_and(|folder| folder.file_name().is_some_and(is_cache) && index.below(folder).next().is_none())
+    path.parent().and_then(Path::file_name).is_some_and(is_cache)
 }
 
 fn is_as_recorded(index: &Index, path: &Path, content: Option<&[u8]>) -> bool {

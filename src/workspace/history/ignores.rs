@@ -81,6 +81,11 @@ impl Ignores {
         self.tracked.len() > before
     }
 
+    /// The ignore files whose texts are trusted.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.texts.keys().map(OsText::path)
+    }
+
     pub fn is_ignore_file(path: &Path) -> bool {
         let bytes = path.as_os_str().as_bytes();
         bytes == b".gitignore" || bytes.ends_with(b"/.gitignore") || bytes == EXCLUDE.as_bytes()

@@ -61,7 +61,7 @@ pub fn decide(archive: &Archive, undo: &Undo, tree: &WatchedTree) -> Result<Reve
     })?;
     let mut reversal =
         Reversal { label: scope.label.clone(), notes: references.notes, operations, ..Reversal::default() };
-    reversal.notes.extend(remarks.notes(&again(undo, &scope)));
+    reversal.notes.extend(remarks.notes(point_to_repeat(undo, &scope)));
     if undo.selection.git {
         keep_repositories_whole(&mut nets, archive, &remarks.used_repositories, &mut reversal.notes);
     }
@@ -138,13 +138,11 @@ fn find_scope<'a>(
     Ok(Scope { entries, only: None, label: String::new() })
 }
 
-/// The command to repeat with another flag, and a space. It is empty if that is the one which the user has typed. A plain
-/// `realm undo` is not, since a second one redoes.
-fn again(undo: &Undo, scope: &Scope<'_>) -> String {
+/// The point to name when the command is repeated with another flag, since a second plain undo would redo.
+fn point_to_repeat(undo: &Undo, scope: &Scope<'_>) -> Option<u64> {
     let is_plain = undo.reach == Reach::AllAfter && undo.selection.point.is_none() && !undo.dry_run;
-    let Some(first) = scope.entries.first().filter(|_| is_plain && scope.only.is_some()) else { return String::new() };
-    let paths = if undo.selection.paths.is_empty() { "" } else { "with the same paths, " };
-    format!("{paths}realm undo {} ", first.id - u64::from(first.listed))
+    let first = scope.entries.first().filter(|_| is_plain && scope.only.is_some())?;
+    Some(first.id - u64::from(first.listed))
 }
 
 fn from_start_of_group<'a>(entries: &'a [Header], member: &Header) -> &'a [Header] {
@@ -191,15 +189,16 @@ fn choose(
 }
 
 impl Remarks {
-    /// `again` is what goes before a flag to take more.
-    fn notes(&self, again: &str) -> impl Iterator<Item = String> + use<> {
+    fn notes(&self, point: Option<u64>) -> impl Iterator<Item = String> + use<> {
+        let [git, background] = ["--git", "--background"].map(|flag| match point {
+            Some(point) => format!("the same command with `{point} {flag}` takes them"),
+            None => format!("{flag} takes them"),
+        });
         let either = "either you or a background process changed";
         let outside = self.outside.number().zip(self.outside.names());
         [
-            self.git.number().map(|number| format!("left out: {number} inside .git ({again}--git takes them)")),
-            self.background
-                .names()
-                .map(|names| format!("left out, since {either} them: {names} ({again}--background takes them)")),
+            self.git.number().map(|number| format!("left out: {number} inside .git ({git})")),
+            self.background.names().map(|names| format!("left out, since {either} them: {names} ({background})")),
             outside.map(|(number, names)| format!("left out: {number} edited outside the realm: {names}")),
         ]
         .into_iter()
