@@ -111,7 +111,7 @@ fn earlier_work(entries: &[Header]) -> Option<String> {
     let earlier = entries.get(..this_session)?;
     let last = earlier.iter().rposition(|entry| entry.listed && entry.kind != Kind::Checkpoint)?;
     let start = earlier.get(..last)?.iter().rfind(|entry| entry.kind == Kind::Start).or(earlier.first())?;
-    let point = start.id - u64::from(start.listed);
+    let point = start.point_before();
     Some(format!(
         "nothing has changed since this session's start; `realm diff {point}` shows the work before it, and `realm history` all of it"
     ))

@@ -45,6 +45,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// The number of the last listed entry before it, by which the user names the moment before it.
+    pub fn point_before(&self) -> u64 {
+        self.id - u64::from(self.listed)
+    }
+
     /// Stands for an entry whose header cannot be read, so that an undo across it stops and does not skip it.
     pub fn damaged(position: Position, listed: bool) -> Self {
         let Position { sequence, id } = position;

@@ -111,7 +111,7 @@ impl<'a> References<'a> {
     fn find(&self, text: &str) -> Result<Point> {
         let found = if let Ok(id) = text.parse::<u64>() {
             // The id before the oldest entry has no entry of its own, and still names a state that can be reached.
-            let is_before_all = self.entries.first().is_some_and(|first| first.id - u64::from(first.listed) == id);
+            let is_before_all = self.entries.first().is_some_and(|first| first.point_before() == id);
             let place = self.entries.iter().position(|entry| entry.listed && entry.id == id);
             place.map(Point::Entry).or(is_before_all.then_some(Point::BeforeAll))
         } else if text == "start" {

@@ -141,8 +141,7 @@ fn find_scope<'a>(
 /// The point to name when the command is repeated with another flag, since a second plain undo would redo.
 fn point_to_repeat(undo: &Undo, scope: &Scope<'_>) -> Option<u64> {
     let is_plain = undo.reach == Reach::AllAfter && undo.selection.point.is_none() && !undo.dry_run;
-    let first = scope.entries.first().filter(|_| is_plain && scope.only.is_some())?;
-    Some(first.id - u64::from(first.listed))
+    scope.entries.first().filter(|_| is_plain && scope.only.is_some()).map(Header::point_before)
 }
 
 fn from_start_of_group<'a>(entries: &'a [Header], member: &Header) -> &'a [Header] {
