@@ -54,7 +54,7 @@ struct Stint {
     turn: Option<Turn>,
     /// True once a call that began after this one has changed a file.
     is_overtaken: bool,
-    /// True for a dev server or the like that runs beside the work. History then treats it as a job.
+    /// True for a dev server or the like that runs beside the work. Its entries are then those of a job.
     is_bystander: bool,
 }
 

@@ -88,7 +88,7 @@ impl Timeline {
 
     /// Whether `command` waits to be woken, by a change to a file or by a client.
     pub fn is_watcher_or_server(&self, command: CallId) -> bool {
-        self.usage.as_ref().is_some_and(|usage| usage.is_watcher(Some(command)) || usage.is_server(Some(command)))
+        self.usage.as_ref().is_some_and(|usage| usage.is_watcher_or_server(Some(command)))
     }
 
     /// Begins a window, after a time in which nothing was alive.

@@ -104,13 +104,19 @@ impl Usage {
 
     /// Whether `command` watches files, as a dev server does, and so wakes up at any change to them.
     pub fn is_watcher(&self, command: Option<CallId>) -> bool {
-        self.open_files(command).any(|file| file.as_os_str() == "anon_inode:inotify")
+        self.open_files(command).any(|file| is_inotify(&file))
     }
 
-    /// Whether `command` listens on a TCP port, and so works whenever a client asks.
-    pub fn is_server(&self, command: Option<CallId>) -> bool {
-        let inode = |file: PathBuf| Some(file.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned());
-        let sockets: HashSet<String> = self.open_files(command).filter_map(inode).collect();
+    /// Whether `command` watches files or listens on a TCP port.
+    pub fn is_watcher_or_server(&self, command: Option<CallId>) -> bool {
+        let files: Vec<PathBuf> = self.open_files(command).collect();
+        files.iter().any(|file| is_inotify(file)) || self.listens_on_any(command, &files)
+    }
+
+    /// `files` are what `command` has open.
+    fn listens_on_any(&self, command: Option<CallId>, files: &[PathBuf]) -> bool {
+        let sockets: HashSet<&str> =
+            files.iter().filter_map(|file| file.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')).collect();
         let Some(pid) = self.processes_of(command).last().filter(|_| !sockets.is_empty()) else { return false };
         let is_listening = |row: &str| {
             let field = |place| row.split_whitespace().nth(place);
@@ -187,6 +193,10 @@ impl LaterWrites {
         let totals = usage.commands.get(&Some(self.command)).copied().unwrap_or_default();
         Totals { disk_bytes: steady.unwrap_or(totals.disk_bytes), ..totals }
     }
+}
+
+fn is_inotify(file: &Path) -> bool {
+    file.as_os_str() == "anon_inode:inotify"
 }
 
 /// `folder` is that of a process or a thread in `/proc`.
