@@ -182,13 +182,14 @@ pub fn save_beside_watcher(world: &World) {
     eventually("the watcher has reported", || world.has("report") && world.read("report") == "passed");
 }
 
-#[test]
-fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later_call() {
+/// `bystander` is a command that answers a save as `REPORTING_WATCHER` does.
+#[track_caller]
+fn assert_undo_passes_over(bystander: &[&str]) {
     let world = World::new();
     if is_on_image() || lacks(&["node"]) {
         return;
     }
-    let _watcher = Server::start(world.command(&REPORTING_WATCHER));
+    let _bystander = Server::start(world.command(bystander));
     assert!(world.call("write", json!({"path": "theirs", "content": "a"})).get("error").is_none());
     save_beside_watcher(&world);
 
@@ -198,21 +199,16 @@ fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later
 }
 
 #[test]
+fn undo_passes_over_a_save_beside_a_watcher_that_writes_and_takes_back_the_later_call() {
+    assert_undo_passes_over(&REPORTING_WATCHER);
+}
+
+#[test]
 fn undo_passes_over_what_a_server_has_stored_and_takes_back_the_later_call() {
-    let world = World::new();
-    if is_on_image() || lacks(&["node"]) {
-        return;
-    }
     // It polls, as Flask's reloader does, so only its port shows what it is.
     let store = "setInterval(() => fs.existsSync('mine') && !fs.existsSync('report') && fs.writeFileSync('report', 'passed'), 10)";
     let script = format!("{store}; net.createServer().listen(0, '127.0.0.1', () => console.log())");
-    let _server = Server::start(world.command(&["exec", "--", "node", "-e", &script]));
-    assert!(world.call("write", json!({"path": "theirs", "content": "a"})).get("error").is_none());
-    save_beside_watcher(&world);
-
-    let undone = world.realm(&["undo"]);
-
-    assert!(world.has("mine") && world.has("report") && !world.has("theirs"), "{undone:?}");
+    assert_undo_passes_over(&["exec", "--", "node", "-e", &script]);
 }
 
 #[test]
